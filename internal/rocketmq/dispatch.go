@@ -89,10 +89,11 @@ var requestKinds = []requestKind{
 	{28, "broker_status", brokerPort, queued((*conn).brokerStatus), "`brokerStatus`, `clusterList`"},
 }
 
-// kindByCode holds a position in requestKinds plus one, or zero.
-var kindByCode = func() (positions [512]uint8) {
+// kindByCode holds positions in requestKinds. Codes are sparse: those of POP begin at 200,050.
+var kindByCode = func() map[int32]int {
+	positions := make(map[int32]int, len(requestKinds))
 	for i, kind := range requestKinds {
-		positions[kind.code] = uint8(i + 1)
+		positions[kind.code] = i
 	}
 	return positions
 }()
@@ -106,12 +107,12 @@ func (c *conn) handleFrame(data []byte) error {
 	if f.Flag&remoting.FlagResponse != 0 {
 		return nil // to a probe, for which any bytes will do
 	}
-	if f.Code < 0 || int(f.Code) >= len(kindByCode) || kindByCode[f.Code] == 0 {
+	position, known := kindByCode[f.Code]
+	if !known {
 		c.server.metrics.unknown.Inc()
 		c.refuse(f.Header, fmt.Errorf("%w: request code %d", errUnsupported, f.Code))
 		return nil
 	}
-	position := kindByCode[f.Code] - 1
 	c.server.metrics.requests[position].Inc()
 	if kind := &requestKinds[position]; kind.port == c.port {
 		kind.take(c, f)
