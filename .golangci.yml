@@ -158,11 +158,38 @@ linters:
             - github.com/plaitmq/plaitmq/internal/filter
             - github.com/plaitmq/plaitmq/internal/auth
           deny: *module
+        interest:
+          list-mode: lax
+          files: ["**/internal/interest/**", "!$test"]
+          allow:
+            - github.com/plaitmq/plaitmq/internal/broker
+            - github.com/plaitmq/plaitmq/internal/presence
+            - github.com/plaitmq/plaitmq/internal/catalog
+            - github.com/plaitmq/plaitmq/internal/filter
+          deny: *module
         rocketmq:
           list-mode: lax
           files: ["**/internal/rocketmq/**", "!$test"]
           allow:
             - github.com/plaitmq/plaitmq/internal/rocketmq
+            - github.com/plaitmq/plaitmq/internal/interest
+            - github.com/plaitmq/plaitmq/internal/socket
+            - github.com/plaitmq/plaitmq/internal/broker
+            - github.com/plaitmq/plaitmq/internal/presence
+            - github.com/plaitmq/plaitmq/internal/catalog
+            - github.com/plaitmq/plaitmq/internal/format/rocketmq
+            - github.com/plaitmq/plaitmq/internal/advertise
+            - github.com/plaitmq/plaitmq/internal/budget
+            - github.com/plaitmq/plaitmq/internal/message
+            - github.com/plaitmq/plaitmq/internal/filter
+            - github.com/plaitmq/plaitmq/internal/auth
+          deny: *module
+        rocketmq5:
+          list-mode: lax
+          files: ["**/internal/rocketmq5/**", "!$test"]
+          allow:
+            - github.com/plaitmq/plaitmq/internal/rocketmq5
+            - github.com/plaitmq/plaitmq/internal/interest
             - github.com/plaitmq/plaitmq/internal/socket
             - github.com/plaitmq/plaitmq/internal/broker
             - github.com/plaitmq/plaitmq/internal/presence

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"strconv"
 
 	"github.com/plaitmq/plaitmq/internal/cluster"
 )
@@ -20,6 +21,9 @@ type (
 
 // Lanes lists the lanes by number: one on a single node, and up to three on a cluster.
 func (b *Broker) Lanes() []Lane { return b.cluster.Lanes() }
+
+// LaneName is the brokerName under which RocketMQ's clients know a lane.
+func LaneName(lane int) string { return "plaitmq-" + strconv.Itoa(lane) }
 
 // Nodes lists the cluster's members by number.
 func (b *Broker) Nodes() []Node { return b.cluster.Nodes() }

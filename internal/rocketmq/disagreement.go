@@ -1,7 +1,6 @@
 package rocketmq
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,90 +9,19 @@ import (
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/filter"
+	"github.com/plaitmq/plaitmq/internal/interest"
 	"github.com/plaitmq/plaitmq/internal/presence"
 )
 
 // A group has one position in each queue, and a client commits past whatever it was not
 // given or has dropped itself. So while members disagree on a filter, a pull waits at
-// the first message that only others want. Presence knows who wants what; a mark on the
-// group outlives it, and says that a pull cannot be served on a guess.
+// the first message that only others want.
 
-const (
-	filterAttribute = "rocketmq.filters"
-	markSQL         = "sql92"     // which clients do not apply themselves
-	markContested   = "contested" // members disagree on a filter
-	// markAwaiting is followed by a time. Members disagreed when last seen, and until then
-	// the others may be on their way back from a restart, be it the node's or their own.
-	markAwaiting = "awaiting members until "
+// recheckInterval is how soon a pull that waits for other members sees a change.
+const recheckInterval = time.Second
 
-	// recheckInterval is how soon a pull that waits for other members sees a change.
-	recheckInterval = time.Second
-)
-
-func (c *conn) filterMark(groupName string) string {
-	if group := c.session.KnownGroup(groupName); group != nil {
-		return group.Attributes[filterAttribute]
-	}
-	return ""
-}
-
-// needsHeartbeat reports whether it could do harm to give p every message.
-func (c *conn) needsHeartbeat(p *pull) bool {
-	return c.filterMark(p.groupName) == markSQL || c.mayDisagree(p.groupName)
-}
-
-func (c *conn) mayDisagree(group string) bool {
-	mark := c.filterMark(group)
-	return mark != "" && mark != markSQL || isContested(c.server.options.Presence, group)
-}
-
-func isContested(registry *presence.Registry, group string) bool {
-	return slices.ContainsFunc(registry.Disagreements(group), func(d presence.Disagreement) bool { return len(d.Choices) > 1 })
-}
-
-// awaitsMembers reports whether a mark asks for patience with members that presence does not know.
-func awaitsMembers(mark string) bool {
-	text, awaiting := strings.CutPrefix(mark, markAwaiting)
-	if !awaiting {
-		return false
-	}
-	until, err := time.Parse(time.RFC3339Nano, text)
-	return err == nil && time.Now().Before(until)
-}
-
-// markGroup runs after each heartbeat. A member that has not been here for long enough
-// to meet the others cannot say that the group agrees, or has no SQL92 filter.
-func (c *conn) markGroup(ctx context.Context, member *membership) error {
-	registry := c.server.options.Presence
-	mark, settledAt := c.filterMark(member.group), member.joinedAt.Add(registry.Linger)
-	isNew := time.Now().Before(settledAt)
-	usesSQL := func(m presence.Member) bool {
-		for _, kind := range m.FilterKinds {
-			if kind == filter.KindSQL {
-				return true
-			}
-		}
-		return false
-	}
-	var wanted string
-	switch {
-	case isContested(registry, member.group):
-		wanted = markContested
-	case isNew && mark == markContested:
-		wanted = markAwaiting + settledAt.UTC().Format(time.RFC3339Nano)
-	case isNew && (mark == markSQL || awaitsMembers(mark)):
-		return nil
-	case slices.ContainsFunc(registry.Members(member.group), usesSQL):
-		wanted = markSQL
-	}
-	if wanted == mark {
-		return nil
-	}
-	edit := broker.AttributeEdit{Set: map[string]string{filterAttribute: wanted}}
-	if wanted == "" {
-		edit = broker.AttributeEdit{Removed: []string{filterAttribute}}
-	}
-	return c.session.EditGroupAttributes(ctx, member.group, edit)
+func (c *conn) interest() interest.Groups {
+	return interest.Groups{Session: c.session, Presence: c.server.options.Presence}
 }
 
 // wantedByOthers returns the messages that p may not pass over, or nil.
@@ -101,14 +29,8 @@ func (c *conn) wantedByOthers(group *catalog.Group, p *pull) filter.Filter {
 	if group == nil || p.filter == nil || p.filter.All() {
 		return nil
 	}
-	registry := c.server.options.Presence
-	if mark := group.Attributes[filterAttribute]; mark != "" && !isContested(registry, group.Name) {
-		if awaitsMembers(mark) || mark == markContested && time.Since(registry.StartedAt) < registry.Linger {
-			return filter.Tags{} // nobody knows what they want
-		}
-	}
-	if contested := registry.Contested(group.Name, p.queue.Topic.Name); contested != nil {
-		return contested
+	if wanted := c.interest().WantedByOthers(group, p.queue.Topic.Name); wanted != nil {
+		return wanted
 	}
 	return c.wantedFormerly(p)
 }

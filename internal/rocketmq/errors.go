@@ -59,6 +59,7 @@ var wireCodes = []struct {
 	{broker.ErrNoMessage, codeNotFound},
 	{broker.ErrTooLarge, codeIllegalMessage},
 	{broker.ErrNoKey, codeIllegalMessage},
+	{broker.ErrNotRecalled, codeIllegalMessage},
 	{broker.ErrDenied, codeDenied},
 	{format.ErrMalformed, codeIllegalMessage},
 	{context.DeadlineExceeded, codeUnavailable},

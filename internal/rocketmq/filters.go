@@ -70,7 +70,7 @@ func (c *conn) chooseFilter(h *pullHeader, member *membership, p *pull) error {
 	kind, inline := borrow(h.expressionType), h.sysFlag&pullHasFilter != 0
 	// The Go client says TAG of most pulls, so only its heartbeat tells the truth.
 	isGo, saysSQL := p.header.Language == remoting.Go, kind == filter.KindSQL
-	if isGo && !saysSQL && (subscribed.kind == filter.KindSQL || !isSubscribed && c.needsHeartbeat(p)) {
+	if isGo && !saysSQL && (subscribed.kind == filter.KindSQL || !isSubscribed && c.interest().NeedsFilters(p.groupName)) {
 		inline = false
 	}
 	switch {
@@ -82,7 +82,7 @@ func (c *conn) chooseFilter(h *pullHeader, member *membership, p *pull) error {
 	case isSubscribed && (!saysSQL || subscribed.kind == filter.KindSQL):
 		p.filter = subscribed.filter
 		return subscribed.refusal
-	case saysSQL || c.needsHeartbeat(p):
+	case saysSQL || c.interest().NeedsFilters(p.groupName):
 		return c.borrowFilter(p, saysSQL)
 	case isGo && !c.hasSubscribed(p.groupName, p.queue.Topic.Name):
 		return p.subscriptionUnknown()
@@ -113,7 +113,7 @@ func (p *pull) subscriptionUnknown() error {
 // next heartbeat, if the whole group has one filter and somebody at its address is in it.
 func (c *conn) borrowFilter(p *pull, mustBeSQL bool) error {
 	topic := p.queue.Topic.Name
-	if _, nearby := c.intent(p.groupName).subscription(topic); !nearby || c.mayDisagree(p.groupName) {
+	if _, nearby := c.intent(p.groupName).subscription(topic); !nearby || c.interest().MayDisagree(p.groupName) {
 		return p.subscriptionUnknown()
 	}
 	type text struct{ kind, expression string }

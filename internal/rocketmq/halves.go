@@ -29,7 +29,7 @@ func isHalf(m *format.Sent) bool {
 
 func (c *conn) halfOf(m *format.Sent, timer message.Hold) (message.Hold, error) {
 	p := &m.Properties
-	checkAfter, err := numberIn(p.CheckAfterSeconds, "CHECK_IMMUNITY_TIME_IN_SECONDS", -1)
+	checkAfter, err := numberIn(p.CheckAfterSeconds, format.PropertyCheckAfter, -1)
 	switch {
 	case err != nil:
 		return timer, err
@@ -167,7 +167,7 @@ func (c *conn) sendCheck(check *broker.Check) bool {
 		_ = payload.Inflate() // the client may still manage
 	}
 	id := payload.Sent().Properties
-	payload.SetProperty("TRANSACTION_CHECK_TIMES", strconv.Itoa(int(check.Number)))
+	payload.SetProperty(format.PropertyChecks, strconv.Itoa(int(check.Number)))
 	place := c.placeIn(q)
 	place.Offset, place.Locator, place.StoredAtMs = check.Offset, check.Locator, check.StoredAtMs
 	return c.ask(requestCheck, remoting.FlagOneWay, response{body: payload.AppendRecord(nil, &place), fields: map[string]string{

@@ -169,7 +169,7 @@ func (c *conn) join(ctx context.Context, self presence.Member, data consumerData
 	c.setMembership(member)
 	holder, standby := c.server.options.Presence.Join(data.Group, self)
 	if !standby {
-		return c.markGroup(ctx, member)
+		return c.interest().Mark(ctx, member.group, member.joinedAt)
 	}
 	c.server.options.Logger.Warn("two connections use one client id; the later one reads nothing until the earlier one leaves",
 		"group", data.Group, "client_id", self.ClientID, "earlier", holder.Remote, "later", self.Remote)

@@ -22,7 +22,7 @@ func LaneEndpoint(number int) string {
 	return "rocketmq-broker-" + strconv.Itoa(number)
 }
 
-func (l lane) name() string { return "plaitmq-" + strconv.Itoa(int(l)) }
+func (l lane) name() string { return broker.LaneName(int(l)) }
 
 // below counts the lane's queues among the first of a topic.
 func (l lane) below(topic *catalog.Topic, first int) int {

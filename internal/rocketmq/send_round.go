@@ -148,7 +148,7 @@ func (r *sendRound) appendReply(dst []byte, send *pendingSend, first int, offset
 	b.Int("queueId", int64(queueID(q)))
 	b.Int("queueOffset", offsets[0]&^message.HeldOffset)
 	if send.recallable {
-		b.Text("recallHandle", recallHandle(q, offsets[0], send.id))
+		b.Text("recallHandle", broker.RecallHandle(q, offsets[0], send.id))
 	}
 	b.Text("TRACE_ON", "true") // without it the Go client never traces
 	return b.End(0)

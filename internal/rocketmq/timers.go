@@ -1,13 +1,8 @@
 package rocketmq
 
 import (
-	"cmp"
 	"context"
-	"encoding/base64"
-	"errors"
 	"fmt"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/plaitmq/plaitmq/internal/broker"
@@ -57,7 +52,7 @@ func (c *conn) timerOf(p *format.Properties) (message.Hold, error) {
 			return c.session.TimerAfter(number, time.Millisecond)
 		}
 	case p.DeliverAtMs != nil:
-		if number, err = numberIn(p.DeliverAtMs, "TIMER_DELIVER_MS", 0); err == nil {
+		if number, err = numberIn(p.DeliverAtMs, format.PropertyDeliverAtMs, 0); err == nil {
 			return c.session.TimerAt(number)
 		}
 	}
@@ -73,53 +68,14 @@ func numberIn(value []byte, property string, absent int64) (int64, error) {
 	return 0, fmt.Errorf("%s is %.100q, which is not a whole number", property, value)
 }
 
-// recallHandle has the five words that clients insist on. They read only the broker's
-// name, so the place of the time can hold the locator.
-func recallHandle(q broker.Queue, offset int64, id string) string {
-	handle := fmt.Sprintf("v1 %s %s %d %s", q.Topic.Name, lane(q.Lane()).name(), broker.Locator(q.ID(), offset), cmp.Or(id, "-"))
-	return base64.URLEncoding.EncodeToString([]byte(handle))
-}
-
-// recall succeeds again for a timer that is already cancelled, but not for one that was delivered.
 func (c *conn) recall(ctx context.Context, r *request) (response, error) {
 	topic, handle := r.text("topic"), r.text("recallHandle")
 	if r.err != nil {
 		return response{}, r.err
 	}
-	timer, err := c.recalledTimer(ctx, topic, handle)
+	id, err := c.session.RecallByHandle(ctx, topic, handle)
 	if err != nil {
 		return response{}, err
 	}
-	changed, err := c.session.ChangeHolds(ctx, []broker.HoldID{timer.HoldID}, broker.Recall)
-	switch {
-	case err != nil:
-		return response{}, err
-	case changed[0].State == broker.Released:
-		return response{}, fmt.Errorf("%w: it was delivered at %s", errRefusedMessage, time.UnixMilli(changed[0].DueMs).UTC().Format(time.RFC3339Nano))
-	case changed[0].Err != nil && !errors.Is(changed[0].Err, broker.ErrSettled):
-		return response{}, changed[0].Err
-	}
-	return response{fields: map[string]string{"msgId": cmp.Or(string(timer.Message.ID), "-")}}, nil
-}
-
-func (c *conn) recalledTimer(ctx context.Context, topic, handle string) (broker.Held, error) {
-	bad := fmt.Errorf("%w: the recall handle is not one that topic %.300q gave out", errRefusedMessage, topic)
-	text, err := base64.URLEncoding.DecodeString(handle)
-	words := strings.SplitN(string(text), " ", 5)
-	if err != nil || len(words) < 5 {
-		return broker.Held{}, bad
-	}
-	locator, err := strconv.ParseInt(words[3], 10, 64)
-	if err != nil {
-		return broker.Held{}, bad
-	}
-	id, err := c.session.HoldOf(ctx, locator)
-	if err != nil {
-		return broker.Held{}, err
-	}
-	timer, err := c.session.Hold(ctx, id)
-	if err == nil && (id.Queue.Topic.Name != topic || cmp.Or(string(timer.Message.ID), "-") != words[4]) {
-		err = bad
-	}
-	return timer, err
+	return response{fields: map[string]string{"msgId": id}}, nil
 }

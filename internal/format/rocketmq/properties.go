@@ -22,6 +22,9 @@ const (
 	PropertyDelayLevel    = "DELAY"
 	PropertyDelaySeconds  = "TIMER_DELAY_SEC"
 	PropertyDelayMs       = "TIMER_DELAY_MS"
+	PropertyDeliverAtMs   = "TIMER_DELIVER_MS"
+	PropertyCheckAfter    = "CHECK_IMMUNITY_TIME_IN_SECONDS"
+	PropertyChecks        = "TRANSACTION_CHECK_TIMES"
 	PropertyTransactional = "TRAN_MSG"
 	PropertyProducerGroup = "PGROUP"
 	PropertyRetryTopic    = "RETRY_TOPIC"
@@ -62,13 +65,13 @@ func (p *Properties) Parse(text []byte) {
 			p.DelaySeconds = value
 		case PropertyDelayMs:
 			p.DelayMs = value
-		case "TIMER_DELIVER_MS":
+		case PropertyDeliverAtMs:
 			p.DeliverAtMs = value
 		case PropertyTransactional:
 			p.Transactional = value
 		case PropertyProducerGroup:
 			p.ProducerGroup = value
-		case "CHECK_IMMUNITY_TIME_IN_SECONDS":
+		case PropertyCheckAfter:
 			p.CheckAfterSeconds = value
 		case "REPLY_TO_CLIENT":
 			p.ReplyTo = value
