@@ -70,7 +70,7 @@ func (s *service) readOnce(ctx context.Context, request *pb.ReadRequest, wanted 
 		}
 		if pause := session.PauseOf(group); pause != nil && request.GetWait().AsDuration() > 0 {
 			return &pb.ReadResponse{Next: request.GetPositions(), ReadQueues: int32(topic.ReadQueues), Pause: describePause(pause)}, nil, nil
-		} else if err := session.MayRead(group); err != nil {
+		} else if err := session.MayReadTopic(group, topic); err != nil {
 			return nil, nil, err
 		}
 	}

@@ -94,6 +94,7 @@ type Broker struct {
 	expiredMessages, deletedUnread             atomic.Uint64
 
 	meters          meters
+	deliveries      deliveries
 	bytesOnTheirWay atomic.Int64 // to shards
 	refusedForSpace atomic.Uint64
 
@@ -123,6 +124,7 @@ func New(c *cluster.Cluster, opts Options) *Broker {
 	b.workers.Go(func() { b.runMemory(ctx) })
 	b.workers.Go(func() { b.runMeters(ctx) })
 	b.serveRates()
+	b.serveDeliveries()
 	b.workers.Go(func() { b.cleaner.run(ctx) })
 	b.serveCoordination()
 	cluster.Handle(c, methodDeliver, b.serveDeliver)
@@ -140,6 +142,9 @@ func (b *Broker) Close() {
 
 // MaxMessageBytes is the limit on a message's body.
 func (b *Broker) MaxMessageBytes() int { return b.opts.MaxMessageBytes }
+
+// Options returns the rules that the broker was started with.
+func (b *Broker) Options() Options { return b.opts }
 
 // AutoCreateTopics reports whether a first send creates its topic.
 func (b *Broker) AutoCreateTopics() bool { return b.opts.AutoCreateTopics }

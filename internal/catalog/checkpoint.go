@@ -20,6 +20,7 @@ const (
 	keyTopic   = 't' // TopicState
 	keyGroup   = 'g' // GroupState
 	keyRoute   = 'r' // Route, by id
+	keyValue   = 'v' // Value, by namespace, a zero byte and key
 )
 
 func key(kind byte, name string) []byte { return append([]byte{kind}, name...) }
@@ -34,6 +35,7 @@ func (s *state) restore(saved pebble.Reader) error {
 	s.revision.Store(rand.Uint64())
 	s.restoreLimits(nil)
 	s.routes.init(s.topics)
+	s.values.init()
 	layout := &catalogpb.Layout{}
 	s.layout.Store(layout)
 	return errors.Join(
@@ -65,6 +67,7 @@ func (s *state) restore(saved pebble.Reader) error {
 			return nil
 		}),
 		replica.ScanKind(saved, keyRoute, s.routes.restore),
+		replica.ScanKind(saved, keyValue, s.values.restore),
 	)
 }
 
@@ -77,6 +80,7 @@ func (s *state) Seal(commitlog.SegmentID) replica.Checkpoint {
 		LastRouteId: s.routes.lastID,
 	})
 	s.routes.save(&c.changes)
+	s.values.save(&c.changes)
 	for name := range s.changedTopics {
 		if topic := s.topics[name]; topic != nil {
 			c.changes.Put(key(keyTopic, name), topic.saved())

@@ -31,6 +31,7 @@ type state struct {
 
 	limits atomic.Pointer[Limits]
 	routes Routes
+	values values
 
 	layout        atomic.Pointer[catalogpb.Layout]
 	layoutChanged func()
@@ -81,6 +82,8 @@ func (s *state) Apply(at replica.Stamp, encoded []byte) (Refusal, error) {
 		return "", nil
 	case *catalogpb.Command_EditLimit:
 		return s.editLimit(kind.EditLimit), nil
+	case *catalogpb.Command_SetValue:
+		return s.values.set(kind.SetValue), nil
 	case *catalogpb.Command_AddRoute:
 		return s.addRoute(kind.AddRoute, at.TimeMs), nil
 	case *catalogpb.Command_RemoveRoute:

@@ -41,9 +41,10 @@ var requestKinds = []requestKind{
 	{206, "topic_list", nameServerPort, synced((*conn).topicList), "`topicList`"},
 	{224, "cluster_topic_list", nameServerPort, synced((*conn).clusterTopicList), "The topics of a cluster"},
 	{216, "delete_route", nameServerPort, queued((*conn).deleteTopic), "`deleteTopic`; deletes the topic itself"},
-	{100, "put_order_config", nameServerPort, atOnce((*conn).changeOrderConfig), "`updateTopic -o`; stores nothing, as every route has a fixed order"},
-	{101, "get_order_config", nameServerPort, synced((*conn).orderConfig), "`updateTopic -o`"},
-	{102, "delete_order_config", nameServerPort, atOnce((*conn).changeOrderConfig), "`deleteSubGroup`"},
+	{100, "put_value", nameServerPort, queued((*conn).putValue), "`updateKvConfig`, `updateOrderConf`, `updateTopic -o`"},
+	{101, "get_value", nameServerPort, synced((*conn).value), "One key-value setting; `updateOrderConf -m get`"},
+	{102, "delete_value", nameServerPort, queued((*conn).deleteValue), "`deleteKvConfig`, `updateOrderConf -m delete`"},
+	{219, "list_values", nameServerPort, synced((*conn).values), "The key-value settings of a namespace"},
 
 	{requestSend, "send", brokerPort, (*conn).send, "A send"},
 	{requestSendShort, "send_v2", brokerPort, (*conn).send, "A send with short field names"},

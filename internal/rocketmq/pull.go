@@ -159,9 +159,13 @@ func (c *conn) parsePull(f *remoting.Frame, p *pull) (err error) {
 // holds p.reservation() of the reply budget.
 func (c *conn) servePull(ctx context.Context, p *pull, mayWait bool) error {
 	resets := c.server.resets.Load()
-	group, err := c.readingGroup(p)
+	reader, err := c.readingGroup(p)
 	if err != nil {
 		return err
+	}
+	group := reader
+	if p.broadcast { // it keeps its own positions
+		group = nil
 	}
 	var notice *seekNotice
 	if group != nil {
@@ -201,6 +205,9 @@ func (c *conn) servePull(ctx context.Context, p *pull, mayWait bool) error {
 	switch {
 	case reply.count > 0:
 		p.client.Charge(broker.Reading, p.queue.Topic, len(reply.out.Bytes)-pullHeaderRoom, reply.count)
+		if reader != nil {
+			c.server.options.Broker.CountDelivery(reader, p.queue, reply.count)
+		}
 		reply.send(p, codeSuccess)
 	case p.heldFor > 0 && p.offset < reply.bounds.End:
 		p.commits = false
@@ -216,9 +223,13 @@ func (c *conn) servePull(ctx context.Context, p *pull, mayWait bool) error {
 	return nil
 }
 
-// readingGroup checks that p's group may read. It returns nil where the broker
-// keeps no position: for a group that it does not know, and for broadcast readers.
+// readingGroup checks that p's group may read its queue. It returns nil for a group
+// that the broker does not know.
 func (c *conn) readingGroup(p *pull) (*catalog.Group, error) {
+	if topic := p.queue.Topic; p.queue.Number >= topic.ReadQueues {
+		return nil, fmt.Errorf("%w: topic %q has %d read queues on %s, and queue %d is not one of them",
+			broker.ErrNoQueue, topic.Name, c.lane.readQueues(topic), c.lane.name(), queueID(p.queue))
+	}
 	if err := c.checkActive(p.groupName); err != nil {
 		return nil, err
 	}
@@ -226,7 +237,7 @@ func (c *conn) readingGroup(p *pull) (*catalog.Group, error) {
 	if group == nil {
 		return nil, nil
 	}
-	if err := c.session.MayRead(group); err != nil || p.broadcast {
+	if err := c.session.MayReadTopic(group, p.queue.Topic); err != nil {
 		return nil, err
 	}
 	return group, nil

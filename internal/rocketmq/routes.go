@@ -2,7 +2,6 @@ package rocketmq
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -15,8 +14,9 @@ const (
 	templateTopic  = "TBW102"
 	templateQueues = 8
 
-	clusterName    = "DefaultCluster"
-	orderNamespace = "ORDER_TOPIC_CONFIG"
+	clusterName = "DefaultCluster"
+	// traceTopic is where clients send traces unless they name another. Its first send creates it.
+	traceTopic = "RMQ_SYS_TRACE_TOPIC"
 )
 
 // Bits of a topic's perm.
@@ -66,7 +66,7 @@ func (c *conn) route(ctx context.Context, r *request) (response, error) {
 		brokers, queues = append(brokers, brokerData(l, address)), append(queues, offer)
 	}
 	switch {
-	case behind != nil && (brokers == nil || topic == nil && strings.HasPrefix(name, retryPrefix)):
+	case behind != nil && (brokers == nil || topic == nil && (strings.HasPrefix(name, retryPrefix) || name == traceTopic)):
 		return response{}, behind
 	case brokers == nil:
 		return response{}, fmt.Errorf("%w: %.300q", broker.ErrNoTopic, name)
@@ -86,7 +86,8 @@ func (c *conn) offer(l lane, name string, topic *catalog.Topic) object {
 	case topic != nil:
 		return nil
 	// A consumer asks just before the heartbeat that creates its group's, and then not for 30 s.
-	case strings.HasPrefix(name, retryPrefix):
+	// The Go client sends traces only where it has a route, and never borrows the template's.
+	case strings.HasPrefix(name, retryPrefix), name == traceTopic:
 		read, write, perm = 1, 1, permRead|permWrite
 	case name == templateTopic && c.server.options.Broker.AutoCreateTopics():
 	case name == replyTopic:
@@ -123,29 +124,4 @@ func (c *conn) clusterTopicList(ctx context.Context, r *request) (response, erro
 		return jsonResponse(object{"topicList": []string{}})
 	}
 	return c.topicList(ctx, r)
-}
-
-// changeOrderConfig has nothing to store. The setting keeps a topic's queues in
-// place while a broker is down, and here they always are.
-func (c *conn) changeOrderConfig(_ context.Context, r *request) (response, error) {
-	if r.fields["namespace"] != orderNamespace {
-		return response{}, fmt.Errorf("%w: key-value settings other than %s", errUnsupported, orderNamespace)
-	}
-	return response{}, nil
-}
-
-func (c *conn) orderConfig(_ context.Context, r *request) (response, error) {
-	topic, err := c.session.Topic(r.fields["key"])
-	if errors.Is(err, broker.ErrNoTopic) || r.fields["namespace"] != orderNamespace {
-		return response{}, fmt.Errorf("%w: no setting %q in %q", errNotFound, r.fields["key"], r.fields["namespace"])
-	} else if err != nil {
-		return response{}, err
-	}
-	var counts []string
-	for l := range lane(catalog.MaxLanes) {
-		if count := l.writeQueues(topic); count > 0 {
-			counts = append(counts, fmt.Sprintf("%s:%d", l.name(), count))
-		}
-	}
-	return response{fields: map[string]string{"value": strings.Join(counts, ";")}}, nil
 }

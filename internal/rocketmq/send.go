@@ -3,6 +3,7 @@ package rocketmq
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/plaitmq/plaitmq/internal/broker"
@@ -183,6 +184,13 @@ func (c *conn) createForSend(name string, queues int64) (*catalog.Topic, error) 
 	defer cancel()
 	if len(name) > format.MaxTopicBytes && c.session.KnownTopic(name) == nil {
 		return nil, errLongTopic
+	}
+	if name == traceTopic { // also where sends create no other topic
+		topic, err := c.session.CreateTopic(ctx, broker.NewTopicSpec(name, len(c.server.options.Broker.Lanes())))
+		if errors.Is(err, broker.ErrExists) {
+			err = nil
+		}
+		return topic, err
 	}
 	perLane := cmp.Or(int(min(max(queues, 0), templateQueues)), broker.DefaultQueues)
 	return c.session.TopicForSend(ctx, name, perLane*len(c.server.options.Broker.Lanes()))

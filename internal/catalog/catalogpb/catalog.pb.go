@@ -176,7 +176,7 @@ func (x Exchange_Matching) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Exchange_Matching.Descriptor instead.
 func (Exchange_Matching) EnumDescriptor() ([]byte, []int) {
-	return file_internal_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{25, 0}
+	return file_internal_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{26, 0}
 }
 
 type Command struct {
@@ -197,6 +197,7 @@ type Command struct {
 	//	*Command_AddRoute
 	//	*Command_RemoveRoute
 	//	*Command_MarkBound
+	//	*Command_SetValue
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -365,6 +366,15 @@ func (x *Command) GetMarkBound() uint64 {
 	return 0
 }
 
+func (x *Command) GetSetValue() *Value {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_SetValue); ok {
+			return x.SetValue
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -430,6 +440,10 @@ type Command_MarkBound struct {
 	MarkBound uint64 `protobuf:"varint,32,opt,name=mark_bound,json=markBound,proto3,oneof"`
 }
 
+type Command_SetValue struct {
+	SetValue *Value `protobuf:"bytes,40,opt,name=set_value,json=setValue,proto3,oneof"`
+}
+
 func (*Command_PutTopic) isCommand_Kind() {}
 
 func (*Command_DeleteTopic) isCommand_Kind() {}
@@ -457,6 +471,8 @@ func (*Command_AddRoute) isCommand_Kind() {}
 func (*Command_RemoveRoute) isCommand_Kind() {}
 
 func (*Command_MarkBound) isCommand_Kind() {}
+
+func (*Command_SetValue) isCommand_Kind() {}
 
 // Delete has the group's id, or that of the topic's first queue, so that one that
 // comes late does not reach a namesake.
@@ -1516,6 +1532,68 @@ func (x *Limit) GetRates() map[uint32]int64 {
 	return nil
 }
 
+// Value is a text that a client keeps by name. A checkpoint has the name in its key.
+type Value struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Key       string                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	// Without it the value is deleted.
+	Text          *string `protobuf:"bytes,3,opt,name=text,proto3,oneof" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Value) Reset() {
+	*x = Value{}
+	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Value) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Value) ProtoMessage() {}
+
+func (x *Value) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Value.ProtoReflect.Descriptor instead.
+func (*Value) Descriptor() ([]byte, []int) {
+	return file_internal_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Value) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *Value) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Value) GetText() string {
+	if x != nil && x.Text != nil {
+		return *x.Text
+	}
+	return ""
+}
+
 type NodeAttributes struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Attributes    map[string]string      `protobuf:"bytes,1,rep,name=attributes,proto3" json:"attributes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -1525,7 +1603,7 @@ type NodeAttributes struct {
 
 func (x *NodeAttributes) Reset() {
 	*x = NodeAttributes{}
-	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[15]
+	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1537,7 +1615,7 @@ func (x *NodeAttributes) String() string {
 func (*NodeAttributes) ProtoMessage() {}
 
 func (x *NodeAttributes) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[15]
+	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1550,7 +1628,7 @@ func (x *NodeAttributes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeAttributes.ProtoReflect.Descriptor instead.
 func (*NodeAttributes) Descriptor() ([]byte, []int) {
-	return file_internal_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{15}
+	return file_internal_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *NodeAttributes) GetAttributes() map[string]string {
@@ -1570,7 +1648,7 @@ type PutGroup struct {
 
 func (x *PutGroup) Reset() {
 	*x = PutGroup{}
-	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[16]
+	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1582,7 +1660,7 @@ func (x *PutGroup) String() string {
 func (*PutGroup) ProtoMessage() {}
 
 func (x *PutGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[16]
+	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1595,7 +1673,7 @@ func (x *PutGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutGroup.ProtoReflect.Descriptor instead.
 func (*PutGroup) Descriptor() ([]byte, []int) {
-	return file_internal_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{16}
+	return file_internal_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *PutGroup) GetName() string {
@@ -1623,7 +1701,7 @@ type Subscribe struct {
 
 func (x *Subscribe) Reset() {
 	*x = Subscribe{}
-	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[17]
+	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1635,7 +1713,7 @@ func (x *Subscribe) String() string {
 func (*Subscribe) ProtoMessage() {}
 
 func (x *Subscribe) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[17]
+	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1648,7 +1726,7 @@ func (x *Subscribe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Subscribe.ProtoReflect.Descriptor instead.
 func (*Subscribe) Descriptor() ([]byte, []int) {
-	return file_internal_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{17}
+	return file_internal_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Subscribe) GetGroup() string {
@@ -1678,7 +1756,7 @@ type Resubscribe struct {
 
 func (x *Resubscribe) Reset() {
 	*x = Resubscribe{}
-	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[18]
+	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1690,7 +1768,7 @@ func (x *Resubscribe) String() string {
 func (*Resubscribe) ProtoMessage() {}
 
 func (x *Resubscribe) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[18]
+	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1703,7 +1781,7 @@ func (x *Resubscribe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resubscribe.ProtoReflect.Descriptor instead.
 func (*Resubscribe) Descriptor() ([]byte, []int) {
-	return file_internal_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{18}
+	return file_internal_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Resubscribe) GetGroup() string {
@@ -1745,7 +1823,7 @@ type Tombstones struct {
 
 func (x *Tombstones) Reset() {
 	*x = Tombstones{}
-	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[19]
+	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1757,7 +1835,7 @@ func (x *Tombstones) String() string {
 func (*Tombstones) ProtoMessage() {}
 
 func (x *Tombstones) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[19]
+	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1770,7 +1848,7 @@ func (x *Tombstones) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tombstones.ProtoReflect.Descriptor instead.
 func (*Tombstones) Descriptor() ([]byte, []int) {
-	return file_internal_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{19}
+	return file_internal_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Tombstones) GetQueues() []uint64 {
@@ -1802,7 +1880,7 @@ type TopicState struct {
 
 func (x *TopicState) Reset() {
 	*x = TopicState{}
-	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[20]
+	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1814,7 +1892,7 @@ func (x *TopicState) String() string {
 func (*TopicState) ProtoMessage() {}
 
 func (x *TopicState) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[20]
+	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1827,7 +1905,7 @@ func (x *TopicState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicState.ProtoReflect.Descriptor instead.
 func (*TopicState) Descriptor() ([]byte, []int) {
-	return file_internal_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{20}
+	return file_internal_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *TopicState) GetSettings() *TopicSettings {
@@ -1885,7 +1963,7 @@ type GroupState struct {
 
 func (x *GroupState) Reset() {
 	*x = GroupState{}
-	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[21]
+	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1897,7 +1975,7 @@ func (x *GroupState) String() string {
 func (*GroupState) ProtoMessage() {}
 
 func (x *GroupState) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[21]
+	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1910,7 +1988,7 @@ func (x *GroupState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupState.ProtoReflect.Descriptor instead.
 func (*GroupState) Descriptor() ([]byte, []int) {
-	return file_internal_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{21}
+	return file_internal_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *GroupState) GetSettings() *GroupSettings {
@@ -1964,7 +2042,7 @@ type CatalogState struct {
 
 func (x *CatalogState) Reset() {
 	*x = CatalogState{}
-	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[22]
+	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1976,7 +2054,7 @@ func (x *CatalogState) String() string {
 func (*CatalogState) ProtoMessage() {}
 
 func (x *CatalogState) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[22]
+	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1989,7 +2067,7 @@ func (x *CatalogState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CatalogState.ProtoReflect.Descriptor instead.
 func (*CatalogState) Descriptor() ([]byte, []int) {
-	return file_internal_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{22}
+	return file_internal_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *CatalogState) GetLastQueueId() uint64 {
@@ -2057,7 +2135,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[23]
+	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2069,7 +2147,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[23]
+	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2082,7 +2160,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_internal_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{23}
+	return file_internal_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Route) GetKind() isRoute_Kind {
@@ -2170,7 +2248,7 @@ type RemoveRoute struct {
 
 func (x *RemoveRoute) Reset() {
 	*x = RemoveRoute{}
-	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[24]
+	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2182,7 +2260,7 @@ func (x *RemoveRoute) String() string {
 func (*RemoveRoute) ProtoMessage() {}
 
 func (x *RemoveRoute) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[24]
+	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2195,7 +2273,7 @@ func (x *RemoveRoute) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveRoute.ProtoReflect.Descriptor instead.
 func (*RemoveRoute) Descriptor() ([]byte, []int) {
-	return file_internal_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{24}
+	return file_internal_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *RemoveRoute) GetId() uint64 {
@@ -2240,7 +2318,7 @@ type Exchange struct {
 
 func (x *Exchange) Reset() {
 	*x = Exchange{}
-	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[25]
+	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2252,7 +2330,7 @@ func (x *Exchange) String() string {
 func (*Exchange) ProtoMessage() {}
 
 func (x *Exchange) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[25]
+	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2265,7 +2343,7 @@ func (x *Exchange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exchange.ProtoReflect.Descriptor instead.
 func (*Exchange) Descriptor() ([]byte, []int) {
-	return file_internal_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{25}
+	return file_internal_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Exchange) GetHost() uint64 {
@@ -2375,7 +2453,7 @@ type NamedQueue struct {
 
 func (x *NamedQueue) Reset() {
 	*x = NamedQueue{}
-	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[26]
+	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2387,7 +2465,7 @@ func (x *NamedQueue) String() string {
 func (*NamedQueue) ProtoMessage() {}
 
 func (x *NamedQueue) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[26]
+	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2400,7 +2478,7 @@ func (x *NamedQueue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NamedQueue.ProtoReflect.Descriptor instead.
 func (*NamedQueue) Descriptor() ([]byte, []int) {
-	return file_internal_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{26}
+	return file_internal_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *NamedQueue) GetHost() uint64 {
@@ -2542,7 +2620,7 @@ type Binding struct {
 
 func (x *Binding) Reset() {
 	*x = Binding{}
-	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[27]
+	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2554,7 +2632,7 @@ func (x *Binding) String() string {
 func (*Binding) ProtoMessage() {}
 
 func (x *Binding) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[27]
+	mi := &file_internal_catalog_catalogpb_catalog_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2567,7 +2645,7 @@ func (x *Binding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Binding.ProtoReflect.Descriptor instead.
 func (*Binding) Descriptor() ([]byte, []int) {
-	return file_internal_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{27}
+	return file_internal_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Binding) GetSource() uint64 {
@@ -2602,7 +2680,7 @@ var File_internal_catalog_catalogpb_catalog_proto protoreflect.FileDescriptor
 
 const file_internal_catalog_catalogpb_catalog_proto_rawDesc = "" +
 	"\n" +
-	"(internal/catalog/catalogpb/catalog.proto\x12\x0fplaitmq.catalog\"\xcc\x06\n" +
+	"(internal/catalog/catalogpb/catalog.proto\x12\x0fplaitmq.catalog\"\x83\a\n" +
 	"\aCommand\x128\n" +
 	"\tput_topic\x18\x01 \x01(\v2\x19.plaitmq.catalog.PutTopicH\x00R\bputTopic\x12<\n" +
 	"\fdelete_topic\x18\x02 \x01(\v2\x17.plaitmq.catalog.DeleteH\x00R\vdeleteTopic\x128\n" +
@@ -2621,7 +2699,8 @@ const file_internal_catalog_catalogpb_catalog_proto_rawDesc = "" +
 	"\tadd_route\x18\x1e \x01(\v2\x16.plaitmq.catalog.RouteH\x00R\baddRoute\x12A\n" +
 	"\fremove_route\x18\x1f \x01(\v2\x1c.plaitmq.catalog.RemoveRouteH\x00R\vremoveRoute\x12\x1f\n" +
 	"\n" +
-	"mark_bound\x18  \x01(\x04H\x00R\tmarkBoundB\x06\n" +
+	"mark_bound\x18  \x01(\x04H\x00R\tmarkBound\x125\n" +
+	"\tset_value\x18( \x01(\v2\x16.plaitmq.catalog.ValueH\x00R\bsetValueB\x06\n" +
 	"\x04kind\",\n" +
 	"\x06Delete\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
@@ -2744,7 +2823,12 @@ const file_internal_catalog_catalogpb_catalog_proto_rawDesc = "" +
 	"\n" +
 	"RatesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\rR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xa0\x01\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"Y\n" +
+	"\x05Value\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\x12\x17\n" +
+	"\x04text\x18\x03 \x01(\tH\x00R\x04text\x88\x01\x01B\a\n" +
+	"\x05_text\"\xa0\x01\n" +
 	"\x0eNodeAttributes\x12O\n" +
 	"\n" +
 	"attributes\x18\x01 \x03(\v2/.plaitmq.catalog.NodeAttributes.AttributesEntryR\n" +
@@ -2886,7 +2970,7 @@ func file_internal_catalog_catalogpb_catalog_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_catalog_catalogpb_catalog_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_internal_catalog_catalogpb_catalog_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
+var file_internal_catalog_catalogpb_catalog_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
 var file_internal_catalog_catalogpb_catalog_proto_goTypes = []any{
 	(Node_State)(0),         // 0: plaitmq.catalog.Node.State
 	(WorkQueue_Overflow)(0), // 1: plaitmq.catalog.WorkQueue.Overflow
@@ -2906,87 +2990,89 @@ var file_internal_catalog_catalogpb_catalog_proto_goTypes = []any{
 	(*EditGroup)(nil),       // 15: plaitmq.catalog.EditGroup
 	(*EditNode)(nil),        // 16: plaitmq.catalog.EditNode
 	(*Limit)(nil),           // 17: plaitmq.catalog.Limit
-	(*NodeAttributes)(nil),  // 18: plaitmq.catalog.NodeAttributes
-	(*PutGroup)(nil),        // 19: plaitmq.catalog.PutGroup
-	(*Subscribe)(nil),       // 20: plaitmq.catalog.Subscribe
-	(*Resubscribe)(nil),     // 21: plaitmq.catalog.Resubscribe
-	(*Tombstones)(nil),      // 22: plaitmq.catalog.Tombstones
-	(*TopicState)(nil),      // 23: plaitmq.catalog.TopicState
-	(*GroupState)(nil),      // 24: plaitmq.catalog.GroupState
-	(*CatalogState)(nil),    // 25: plaitmq.catalog.CatalogState
-	(*Route)(nil),           // 26: plaitmq.catalog.Route
-	(*RemoveRoute)(nil),     // 27: plaitmq.catalog.RemoveRoute
-	(*Exchange)(nil),        // 28: plaitmq.catalog.Exchange
-	(*NamedQueue)(nil),      // 29: plaitmq.catalog.NamedQueue
-	(*Binding)(nil),         // 30: plaitmq.catalog.Binding
-	nil,                     // 31: plaitmq.catalog.Node.EndpointsEntry
-	nil,                     // 32: plaitmq.catalog.TopicSettings.AttributesEntry
-	nil,                     // 33: plaitmq.catalog.GroupSettings.AttributesEntry
-	nil,                     // 34: plaitmq.catalog.PutTopic.AssignmentsEntry
-	nil,                     // 35: plaitmq.catalog.AttributeEdit.SetEntry
-	nil,                     // 36: plaitmq.catalog.Limit.RatesEntry
-	nil,                     // 37: plaitmq.catalog.NodeAttributes.AttributesEntry
-	nil,                     // 38: plaitmq.catalog.TopicState.AssignmentsEntry
-	nil,                     // 39: plaitmq.catalog.TopicState.GrownAtMsEntry
-	nil,                     // 40: plaitmq.catalog.GroupState.SubscriptionsEntry
-	nil,                     // 41: plaitmq.catalog.CatalogState.NodeAttributesEntry
+	(*Value)(nil),           // 18: plaitmq.catalog.Value
+	(*NodeAttributes)(nil),  // 19: plaitmq.catalog.NodeAttributes
+	(*PutGroup)(nil),        // 20: plaitmq.catalog.PutGroup
+	(*Subscribe)(nil),       // 21: plaitmq.catalog.Subscribe
+	(*Resubscribe)(nil),     // 22: plaitmq.catalog.Resubscribe
+	(*Tombstones)(nil),      // 23: plaitmq.catalog.Tombstones
+	(*TopicState)(nil),      // 24: plaitmq.catalog.TopicState
+	(*GroupState)(nil),      // 25: plaitmq.catalog.GroupState
+	(*CatalogState)(nil),    // 26: plaitmq.catalog.CatalogState
+	(*Route)(nil),           // 27: plaitmq.catalog.Route
+	(*RemoveRoute)(nil),     // 28: plaitmq.catalog.RemoveRoute
+	(*Exchange)(nil),        // 29: plaitmq.catalog.Exchange
+	(*NamedQueue)(nil),      // 30: plaitmq.catalog.NamedQueue
+	(*Binding)(nil),         // 31: plaitmq.catalog.Binding
+	nil,                     // 32: plaitmq.catalog.Node.EndpointsEntry
+	nil,                     // 33: plaitmq.catalog.TopicSettings.AttributesEntry
+	nil,                     // 34: plaitmq.catalog.GroupSettings.AttributesEntry
+	nil,                     // 35: plaitmq.catalog.PutTopic.AssignmentsEntry
+	nil,                     // 36: plaitmq.catalog.AttributeEdit.SetEntry
+	nil,                     // 37: plaitmq.catalog.Limit.RatesEntry
+	nil,                     // 38: plaitmq.catalog.NodeAttributes.AttributesEntry
+	nil,                     // 39: plaitmq.catalog.TopicState.AssignmentsEntry
+	nil,                     // 40: plaitmq.catalog.TopicState.GrownAtMsEntry
+	nil,                     // 41: plaitmq.catalog.GroupState.SubscriptionsEntry
+	nil,                     // 42: plaitmq.catalog.CatalogState.NodeAttributesEntry
 }
 var file_internal_catalog_catalogpb_catalog_proto_depIdxs = []int32{
 	12, // 0: plaitmq.catalog.Command.put_topic:type_name -> plaitmq.catalog.PutTopic
 	4,  // 1: plaitmq.catalog.Command.delete_topic:type_name -> plaitmq.catalog.Delete
-	19, // 2: plaitmq.catalog.Command.put_group:type_name -> plaitmq.catalog.PutGroup
-	20, // 3: plaitmq.catalog.Command.subscribe:type_name -> plaitmq.catalog.Subscribe
+	20, // 2: plaitmq.catalog.Command.put_group:type_name -> plaitmq.catalog.PutGroup
+	21, // 3: plaitmq.catalog.Command.subscribe:type_name -> plaitmq.catalog.Subscribe
 	4,  // 4: plaitmq.catalog.Command.delete_group:type_name -> plaitmq.catalog.Delete
-	22, // 5: plaitmq.catalog.Command.confirm_dropped:type_name -> plaitmq.catalog.Tombstones
+	23, // 5: plaitmq.catalog.Command.confirm_dropped:type_name -> plaitmq.catalog.Tombstones
 	5,  // 6: plaitmq.catalog.Command.set_layout:type_name -> plaitmq.catalog.Layout
-	21, // 7: plaitmq.catalog.Command.resubscribe:type_name -> plaitmq.catalog.Resubscribe
+	22, // 7: plaitmq.catalog.Command.resubscribe:type_name -> plaitmq.catalog.Resubscribe
 	15, // 8: plaitmq.catalog.Command.edit_group:type_name -> plaitmq.catalog.EditGroup
 	16, // 9: plaitmq.catalog.Command.edit_node:type_name -> plaitmq.catalog.EditNode
 	17, // 10: plaitmq.catalog.Command.edit_limit:type_name -> plaitmq.catalog.Limit
-	26, // 11: plaitmq.catalog.Command.add_route:type_name -> plaitmq.catalog.Route
-	27, // 12: plaitmq.catalog.Command.remove_route:type_name -> plaitmq.catalog.RemoveRoute
-	6,  // 13: plaitmq.catalog.Layout.nodes:type_name -> plaitmq.catalog.Node
-	7,  // 14: plaitmq.catalog.Layout.catalog:type_name -> plaitmq.catalog.Placement
-	7,  // 15: plaitmq.catalog.Layout.shards:type_name -> plaitmq.catalog.Placement
-	0,  // 16: plaitmq.catalog.Node.state:type_name -> plaitmq.catalog.Node.State
-	31, // 17: plaitmq.catalog.Node.endpoints:type_name -> plaitmq.catalog.Node.EndpointsEntry
-	32, // 18: plaitmq.catalog.TopicSettings.attributes:type_name -> plaitmq.catalog.TopicSettings.AttributesEntry
-	9,  // 19: plaitmq.catalog.TopicSettings.work:type_name -> plaitmq.catalog.WorkQueue
-	1,  // 20: plaitmq.catalog.WorkQueue.overflow:type_name -> plaitmq.catalog.WorkQueue.Overflow
-	33, // 21: plaitmq.catalog.GroupSettings.attributes:type_name -> plaitmq.catalog.GroupSettings.AttributesEntry
-	11, // 22: plaitmq.catalog.GroupSettings.pause:type_name -> plaitmq.catalog.Pause
-	8,  // 23: plaitmq.catalog.PutTopic.settings:type_name -> plaitmq.catalog.TopicSettings
-	8,  // 24: plaitmq.catalog.PutTopic.only_if_settings:type_name -> plaitmq.catalog.TopicSettings
-	34, // 25: plaitmq.catalog.PutTopic.assignments:type_name -> plaitmq.catalog.PutTopic.AssignmentsEntry
-	35, // 26: plaitmq.catalog.AttributeEdit.set:type_name -> plaitmq.catalog.AttributeEdit.SetEntry
-	14, // 27: plaitmq.catalog.EditGroup.edit:type_name -> plaitmq.catalog.AttributeEdit
-	11, // 28: plaitmq.catalog.EditGroup.pause:type_name -> plaitmq.catalog.Pause
-	14, // 29: plaitmq.catalog.EditNode.edit:type_name -> plaitmq.catalog.AttributeEdit
-	36, // 30: plaitmq.catalog.Limit.rates:type_name -> plaitmq.catalog.Limit.RatesEntry
-	37, // 31: plaitmq.catalog.NodeAttributes.attributes:type_name -> plaitmq.catalog.NodeAttributes.AttributesEntry
-	10, // 32: plaitmq.catalog.PutGroup.settings:type_name -> plaitmq.catalog.GroupSettings
-	8,  // 33: plaitmq.catalog.TopicState.settings:type_name -> plaitmq.catalog.TopicSettings
-	38, // 34: plaitmq.catalog.TopicState.assignments:type_name -> plaitmq.catalog.TopicState.AssignmentsEntry
-	39, // 35: plaitmq.catalog.TopicState.grown_at_ms:type_name -> plaitmq.catalog.TopicState.GrownAtMsEntry
-	10, // 36: plaitmq.catalog.GroupState.settings:type_name -> plaitmq.catalog.GroupSettings
-	40, // 37: plaitmq.catalog.GroupState.subscriptions:type_name -> plaitmq.catalog.GroupState.SubscriptionsEntry
-	22, // 38: plaitmq.catalog.CatalogState.tombstones:type_name -> plaitmq.catalog.Tombstones
-	5,  // 39: plaitmq.catalog.CatalogState.layout:type_name -> plaitmq.catalog.Layout
-	41, // 40: plaitmq.catalog.CatalogState.node_attributes:type_name -> plaitmq.catalog.CatalogState.NodeAttributesEntry
-	17, // 41: plaitmq.catalog.CatalogState.limits:type_name -> plaitmq.catalog.Limit
-	28, // 42: plaitmq.catalog.Route.exchange:type_name -> plaitmq.catalog.Exchange
-	29, // 43: plaitmq.catalog.Route.queue:type_name -> plaitmq.catalog.NamedQueue
-	30, // 44: plaitmq.catalog.Route.binding:type_name -> plaitmq.catalog.Binding
-	2,  // 45: plaitmq.catalog.Exchange.matching:type_name -> plaitmq.catalog.Exchange.Matching
-	9,  // 46: plaitmq.catalog.NamedQueue.work:type_name -> plaitmq.catalog.WorkQueue
-	13, // 47: plaitmq.catalog.PutTopic.AssignmentsEntry.value:type_name -> plaitmq.catalog.Assignment
-	13, // 48: plaitmq.catalog.TopicState.AssignmentsEntry.value:type_name -> plaitmq.catalog.Assignment
-	18, // 49: plaitmq.catalog.CatalogState.NodeAttributesEntry.value:type_name -> plaitmq.catalog.NodeAttributes
-	50, // [50:50] is the sub-list for method output_type
-	50, // [50:50] is the sub-list for method input_type
-	50, // [50:50] is the sub-list for extension type_name
-	50, // [50:50] is the sub-list for extension extendee
-	0,  // [0:50] is the sub-list for field type_name
+	27, // 11: plaitmq.catalog.Command.add_route:type_name -> plaitmq.catalog.Route
+	28, // 12: plaitmq.catalog.Command.remove_route:type_name -> plaitmq.catalog.RemoveRoute
+	18, // 13: plaitmq.catalog.Command.set_value:type_name -> plaitmq.catalog.Value
+	6,  // 14: plaitmq.catalog.Layout.nodes:type_name -> plaitmq.catalog.Node
+	7,  // 15: plaitmq.catalog.Layout.catalog:type_name -> plaitmq.catalog.Placement
+	7,  // 16: plaitmq.catalog.Layout.shards:type_name -> plaitmq.catalog.Placement
+	0,  // 17: plaitmq.catalog.Node.state:type_name -> plaitmq.catalog.Node.State
+	32, // 18: plaitmq.catalog.Node.endpoints:type_name -> plaitmq.catalog.Node.EndpointsEntry
+	33, // 19: plaitmq.catalog.TopicSettings.attributes:type_name -> plaitmq.catalog.TopicSettings.AttributesEntry
+	9,  // 20: plaitmq.catalog.TopicSettings.work:type_name -> plaitmq.catalog.WorkQueue
+	1,  // 21: plaitmq.catalog.WorkQueue.overflow:type_name -> plaitmq.catalog.WorkQueue.Overflow
+	34, // 22: plaitmq.catalog.GroupSettings.attributes:type_name -> plaitmq.catalog.GroupSettings.AttributesEntry
+	11, // 23: plaitmq.catalog.GroupSettings.pause:type_name -> plaitmq.catalog.Pause
+	8,  // 24: plaitmq.catalog.PutTopic.settings:type_name -> plaitmq.catalog.TopicSettings
+	8,  // 25: plaitmq.catalog.PutTopic.only_if_settings:type_name -> plaitmq.catalog.TopicSettings
+	35, // 26: plaitmq.catalog.PutTopic.assignments:type_name -> plaitmq.catalog.PutTopic.AssignmentsEntry
+	36, // 27: plaitmq.catalog.AttributeEdit.set:type_name -> plaitmq.catalog.AttributeEdit.SetEntry
+	14, // 28: plaitmq.catalog.EditGroup.edit:type_name -> plaitmq.catalog.AttributeEdit
+	11, // 29: plaitmq.catalog.EditGroup.pause:type_name -> plaitmq.catalog.Pause
+	14, // 30: plaitmq.catalog.EditNode.edit:type_name -> plaitmq.catalog.AttributeEdit
+	37, // 31: plaitmq.catalog.Limit.rates:type_name -> plaitmq.catalog.Limit.RatesEntry
+	38, // 32: plaitmq.catalog.NodeAttributes.attributes:type_name -> plaitmq.catalog.NodeAttributes.AttributesEntry
+	10, // 33: plaitmq.catalog.PutGroup.settings:type_name -> plaitmq.catalog.GroupSettings
+	8,  // 34: plaitmq.catalog.TopicState.settings:type_name -> plaitmq.catalog.TopicSettings
+	39, // 35: plaitmq.catalog.TopicState.assignments:type_name -> plaitmq.catalog.TopicState.AssignmentsEntry
+	40, // 36: plaitmq.catalog.TopicState.grown_at_ms:type_name -> plaitmq.catalog.TopicState.GrownAtMsEntry
+	10, // 37: plaitmq.catalog.GroupState.settings:type_name -> plaitmq.catalog.GroupSettings
+	41, // 38: plaitmq.catalog.GroupState.subscriptions:type_name -> plaitmq.catalog.GroupState.SubscriptionsEntry
+	23, // 39: plaitmq.catalog.CatalogState.tombstones:type_name -> plaitmq.catalog.Tombstones
+	5,  // 40: plaitmq.catalog.CatalogState.layout:type_name -> plaitmq.catalog.Layout
+	42, // 41: plaitmq.catalog.CatalogState.node_attributes:type_name -> plaitmq.catalog.CatalogState.NodeAttributesEntry
+	17, // 42: plaitmq.catalog.CatalogState.limits:type_name -> plaitmq.catalog.Limit
+	29, // 43: plaitmq.catalog.Route.exchange:type_name -> plaitmq.catalog.Exchange
+	30, // 44: plaitmq.catalog.Route.queue:type_name -> plaitmq.catalog.NamedQueue
+	31, // 45: plaitmq.catalog.Route.binding:type_name -> plaitmq.catalog.Binding
+	2,  // 46: plaitmq.catalog.Exchange.matching:type_name -> plaitmq.catalog.Exchange.Matching
+	9,  // 47: plaitmq.catalog.NamedQueue.work:type_name -> plaitmq.catalog.WorkQueue
+	13, // 48: plaitmq.catalog.PutTopic.AssignmentsEntry.value:type_name -> plaitmq.catalog.Assignment
+	13, // 49: plaitmq.catalog.TopicState.AssignmentsEntry.value:type_name -> plaitmq.catalog.Assignment
+	19, // 50: plaitmq.catalog.CatalogState.NodeAttributesEntry.value:type_name -> plaitmq.catalog.NodeAttributes
+	51, // [51:51] is the sub-list for method output_type
+	51, // [51:51] is the sub-list for method input_type
+	51, // [51:51] is the sub-list for extension type_name
+	51, // [51:51] is the sub-list for extension extendee
+	0,  // [0:51] is the sub-list for field type_name
 }
 
 func init() { file_internal_catalog_catalogpb_catalog_proto_init() }
@@ -3009,27 +3095,29 @@ func file_internal_catalog_catalogpb_catalog_proto_init() {
 		(*Command_AddRoute)(nil),
 		(*Command_RemoveRoute)(nil),
 		(*Command_MarkBound)(nil),
+		(*Command_SetValue)(nil),
 	}
 	file_internal_catalog_catalogpb_catalog_proto_msgTypes[6].OneofWrappers = []any{}
 	file_internal_catalog_catalogpb_catalog_proto_msgTypes[12].OneofWrappers = []any{
 		(*EditGroup_Pause)(nil),
 		(*EditGroup_Resume)(nil),
 	}
-	file_internal_catalog_catalogpb_catalog_proto_msgTypes[23].OneofWrappers = []any{
+	file_internal_catalog_catalogpb_catalog_proto_msgTypes[15].OneofWrappers = []any{}
+	file_internal_catalog_catalogpb_catalog_proto_msgTypes[24].OneofWrappers = []any{
 		(*Route_VirtualHost)(nil),
 		(*Route_Exchange)(nil),
 		(*Route_Queue)(nil),
 		(*Route_Binding)(nil),
 	}
-	file_internal_catalog_catalogpb_catalog_proto_msgTypes[25].OneofWrappers = []any{}
 	file_internal_catalog_catalogpb_catalog_proto_msgTypes[26].OneofWrappers = []any{}
+	file_internal_catalog_catalogpb_catalog_proto_msgTypes[27].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_catalog_catalogpb_catalog_proto_rawDesc), len(file_internal_catalog_catalogpb_catalog_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   39,
+			NumMessages:   40,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
