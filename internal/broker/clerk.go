@@ -24,6 +24,9 @@ type lending struct {
 	ended      [endings]atomic.Uint64
 	given      [ReturnedTooOften + 1]atomic.Uint64
 
+	leased, renewed, stale atomic.Uint64
+	rooms                  waitingRooms
+
 	memoryTickets memoryTickets
 	memoryOpen    chan struct{} // closed with the first
 	memoryMu      sync.Mutex
@@ -167,35 +170,18 @@ func (b *Broker) queueOf(ctx context.Context, id message.QueueID) (q Queue, exis
 	return q, exists, err
 }
 
-// describeKeys reads ahead for a desk that lends by key.
-func (b *Broker) describeKeys(ctx context.Context, local *shard.Shard, id shard.LedgerID) error {
-	q, exists, err := b.queueOf(ctx, id.Queue)
-	from, wanted := local.Unkeyed(id)
-	if !exists || !wanted {
-		return err
-	}
-	var keyed []shard.Keyed
-	var m message.Message
-	next, err := b.readOnly(ctx, q, []Bounds{{Start: from, End: from + 4*maxAhead}}, 4*maxAhead, 8*maxPortionBytes, func(stored *message.Stored) {
-		if _ = Decode(stored, &m); len(m.Key) > 0 { // a body that does not unpack has a key all the same
-			keyed = append(keyed, shard.Keyed{Offset: stored.Offset, Key: uint64(shard.HashKey(m.Key))})
-		}
-	})
-	if err == nil {
-		local.Describe(id, Bounds{Start: from, End: min(next, from+4*maxAhead)}, keyed)
-	}
-	return err
-}
-
 func (b *Broker) lendingCollectors() []prometheus.Collector {
 	l := &b.lending
 	return []prometheus.Collector{
 		metric.Counter("plaitmq_loans_acked_total", "Lent messages that were acknowledged.", l.ended[Ack].Load),
 		metric.Counter("plaitmq_loans_requeued_total", "Lent messages that were given back.", l.ended[Requeue].Load),
 		metric.Counter("plaitmq_loans_rejected_total", "Lent messages that were rejected.", l.ended[Reject].Load),
+		metric.Counter("plaitmq_leases_total", "Messages that were lent for a time.", l.leased.Load),
+		metric.Counter("plaitmq_leases_renewed_total", "Changes to the time for which a message is lent.", l.renewed.Load),
+		metric.Counter("plaitmq_leases_refused_total", "Acks and other changes that were refused, as their lease had ended or never was.", l.stale.Load),
 		metric.Counter("plaitmq_work_expired_total", "Messages that left a work queue at the end of their time to live.", l.given[Expired].Load),
 		metric.Counter("plaitmq_work_overflowed_total", "Messages that a work queue's limit pushed out.", l.given[Overflowed].Load),
-		metric.Counter("plaitmq_work_returned_too_often_total", "Messages that passed a work queue's delivery limit.", l.given[ReturnedTooOften].Load),
+		metric.Counter("plaitmq_work_returned_too_often_total", "Lent messages that passed their work queue's or group's delivery limit.", l.given[ReturnedTooOften].Load),
 		metric.Gauge("plaitmq_memory_queue_bytes", "Memory that this node's exclusive queues take.", b.cluster.MemoryBytes),
 	}
 }

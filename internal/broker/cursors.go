@@ -57,24 +57,25 @@ const maxYoungMessages = 1_000_000
 // Cursor returns a group's position, as of every earlier Commit, and every CommitSoon
 // on this node.
 func (s *Session) Cursor(ctx context.Context, g *catalog.Group, q Queue) (Cursor, error) {
-	status, err := s.b.cursorStatus(ctx, g, q, false)
+	status, err := s.b.cursorStatus(ctx, g, q, shard.QueueStatus{})
 	return status.Cursor, err
 }
 
 // PeekCursor is Cursor without the round trip that proves the leader is still one. It
 // is cheap enough for every pull, and may be out of date during a change of leader.
 func (s *Session) PeekCursor(ctx context.Context, g *catalog.Group, q Queue) (Cursor, error) {
-	status, err := s.b.cursorStatus(ctx, g, q, true)
+	status, err := s.b.cursorStatus(ctx, g, q, shard.QueueStatus{Unconfirmed: true})
 	return status.Cursor, err
 }
 
-func (b *Broker) cursorStatus(ctx context.Context, g *catalog.Group, q Queue, unconfirmed bool) (shard.QueueStatus, error) {
+func (b *Broker) cursorStatus(ctx context.Context, g *catalog.Group, q Queue, ask shard.QueueStatus) (shard.QueueStatus, error) {
 	if err := q.check(); err != nil {
 		return shard.QueueStatus{}, err
 	}
 	// In this order, a commit that is applied between the two looks is not missed.
 	commits, count := b.commits.pending(cursorID{g.ID, q.ID(), b.shardOf(q)})
-	status, err := b.queueStatus(ctx, q, shard.QueueStatus{Group: g.ID, Unconfirmed: unconfirmed})
+	ask.Group = g.ID
+	status, err := b.queueStatus(ctx, q, ask)
 	for i := 0; i < count && !status.Cursor.Seeking; i++ {
 		status.Cursor = Cursor{Offset: min(max(commits[i].after(status.Cursor.Offset), status.Start), status.End), Exists: true}
 	}

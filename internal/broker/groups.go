@@ -81,6 +81,9 @@ func (s *Session) editGroup(ctx context.Context, g *catalog.Group, command *cata
 }
 
 func checkGroupAttributes(attributes map[string]string) error {
+	if text, set := attributes[FIFOAttribute]; set && text != "true" && text != "false" {
+		return fmt.Errorf("%w %s %.100q: give true or false", ErrInvalid, FIFOAttribute, text)
+	}
 	_, err := ParseRetryPolicy(attributes)
 	return errors.Join(err, checkAttributes(attributes))
 }

@@ -18,7 +18,7 @@ const (
 	maxOwnerBytes     = 1024
 )
 
-// A group's own topics are named after it, so they may be as long as it is.
+// A group's own topics are named after it, so their names may be whatever its is.
 var groupTopicPrefixes = []string{catalog.RetryPrefix, catalog.DeadLetterPrefix}
 
 func isGroupTopic(name string) bool {
@@ -27,27 +27,23 @@ func isGroupTopic(name string) bool {
 
 func checkTopicName(name string) error {
 	for _, prefix := range groupTopicPrefixes {
-		if strings.HasPrefix(name, prefix) {
-			return checkTopicCharacters(name, len(prefix)+maxGroupName)
+		if group, ok := strings.CutPrefix(name, prefix); ok && checkGroupName(group) == nil {
+			return nil
 		}
 	}
-	return checkTopicCharacters(name, maxTopicName)
+	stranger := func(c rune) bool {
+		return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && !strings.ContainsRune("%_-|.", c)
+	}
+	if name == "" || len(name) > maxTopicName || strings.ContainsFunc(name, stranger) {
+		return fmt.Errorf("%w topic name %.300q: use 1 to %d letters, digits and %% _ - | . characters", ErrInvalid, name, maxTopicName)
+	}
+	return nil
 }
 
 // checkGroupName allows more than RocketMQ's clients do, because Kafka's take any text.
 func checkGroupName(name string) error {
 	if name == "" || len(name) > maxGroupName || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
 		return fmt.Errorf("%w group name %.300q: use 1 to %d bytes of text without control characters", ErrInvalid, name, maxGroupName)
-	}
-	return nil
-}
-
-func checkTopicCharacters(name string, limit int) error {
-	stranger := func(c rune) bool {
-		return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && !strings.ContainsRune("%_-|.", c)
-	}
-	if name == "" || len(name) > limit || strings.ContainsFunc(name, stranger) {
-		return fmt.Errorf("%w topic name %.300q: use 1 to %d letters, digits and %% _ - | . characters", ErrInvalid, name, limit)
 	}
 	return nil
 }

@@ -19,6 +19,8 @@ type Progress struct {
 	// Lag counts from the queue's start while the group has no cursor. It is 0 if only
 	// markers and aborted records are unread, and otherwise counts those, and gaps, after the first message.
 	Lag int64
+	// Leased is how much of the lag consumers have on lease.
+	Leased int64
 	// Lost is how many messages were deleted before the group had read them.
 	Lost int64
 	// These are when the messages on either side of the cursor were stored, or 0.
@@ -70,7 +72,7 @@ func (b *Broker) groupCursors(ctx context.Context, g *catalog.Group) (map[messag
 }
 
 func (s *Session) queueProgress(ctx context.Context, g *catalog.Group, q Queue) (Progress, error) {
-	status, err := s.b.cursorStatus(ctx, g, q, true) // groupCursors has just confirmed the leaders
+	status, err := s.b.cursorStatus(ctx, g, q, shard.QueueStatus{Unconfirmed: true, CountLeases: true}) // groupCursors has just confirmed the leaders
 	if err != nil {
 		return Progress{}, err
 	}
@@ -85,7 +87,7 @@ func (s *Session) queueProgress(ctx context.Context, g *catalog.Group, q Queue) 
 	if err != nil {
 		return Progress{}, err
 	}
-	p := Progress{Queue: q, QueueStatus: statusOf(status), Cursor: status.Cursor, Lag: max(status.Stable-next, 0), Lost: status.Lost}
+	p := Progress{Queue: q, QueueStatus: statusOf(status), Cursor: status.Cursor, Lag: max(min(status.Stable-next, status.Stable-status.Cursor.Offset-status.Settled), 0), Leased: status.Leased, Lost: status.Lost}
 	if p.Lag == 0 {
 		p.LastReadAtMs = status.LastStoredAtMs
 		return p, nil

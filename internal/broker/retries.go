@@ -130,7 +130,7 @@ func (s *Session) Retry(ctx context.Context, m *rocketmq.Sent, lane int, failure
 	m.Properties.Remove(nil, rocketmq.PropertyDelayLevel, ReasonHeader)
 	prefix, count, hold := catalog.DeadLetterPrefix, s.b.holdMetrics.deadLetters, message.Hold{}
 	switch retry := int64(m.ReconsumeTimes); {
-	case failure.Exhausted || retry > policy.limit(failure):
+	case failure.Exhausted || retry > policy.Limit(failure.MaxRetries):
 		m.Properties.Set(ReasonHeader, ReasonExhausted)
 	case failure.Level < 0:
 		m.Properties.Set(ReasonHeader, ReasonRejected)
@@ -150,11 +150,12 @@ func (s *Session) Retry(ctx context.Context, m *rocketmq.Sent, lane int, failure
 	return q, offset, err
 }
 
-func (p RetryPolicy) limit(failure Failure) int64 {
+// Limit is how often a message is tried again, given the consumer's own limit, which is below 0 if it has none.
+func (p RetryPolicy) Limit(consumers int64) int64 {
 	if p.Max >= 0 {
 		return p.Max
-	} else if failure.MaxRetries >= 0 {
-		return failure.MaxRetries
+	} else if consumers >= 0 {
+		return consumers
 	}
 	return DefaultMaxRetries
 }

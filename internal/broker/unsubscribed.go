@@ -7,7 +7,6 @@ import (
 
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/filter"
-	"github.com/plaitmq/plaitmq/internal/format/rocketmq"
 	"github.com/plaitmq/plaitmq/internal/message"
 	"github.com/plaitmq/plaitmq/internal/shard"
 )
@@ -60,13 +59,7 @@ func (s *Session) setAside(ctx context.Context, group string, page []Found) erro
 	var record message.Record
 	for i := range page {
 		found := &page[i]
-		m, err := asSent(&found.Stored)
-		if err != nil {
-			return err
-		}
-		m.Properties.Set(rocketmq.PropertyRetryTopic, found.In.Topic.Name)
-		m.Properties.Set(ReasonHeader, ReasonUnsubscribed)
-		if err := m.Fill(&record); err != nil {
+		if err := fillDeadLetter(&record, &found.Stored, found.In.Topic, group, ReasonUnsubscribed, 0); err != nil {
 			return err
 		}
 		once := shard.Conditions{ID: shard.HashID(fmt.Append(nil, found.Queue, found.Offset)), WindowMs: setAsideWindow.Milliseconds()}

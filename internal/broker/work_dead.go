@@ -44,6 +44,9 @@ func (b *Broker) moveDeadLetters(ctx context.Context, local *shard.Shard, id sha
 		doomed := local.Doomed(id, maxMovedCount)
 		q, exists, err := b.queueOf(ctx, id.Queue)
 		router := b.lending.router.Load()
+		if id.Group != 0 {
+			router = new(b.groupRouter(id.Group))
+		}
 		if len(doomed) == 0 || !exists {
 			b.lending.memoryTickets.release(id.Queue)
 			return err

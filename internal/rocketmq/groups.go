@@ -23,7 +23,6 @@ const (
 // groupSettings are kept and shown, and do not change what the broker does.
 type groupSettings struct {
 	Broadcast   bool `json:"consumeBroadcastEnable"`
-	Orderly     bool `json:"consumeMessageOrderly"`
 	RetryQueues int  `json:"retryQueueNums"`
 }
 
@@ -31,6 +30,7 @@ type groupConfig struct {
 	Name       string `json:"groupName"`
 	Enabled    bool   `json:"consumeEnable"`
 	MaxRetries int64  `json:"retryMaxTimes"`
+	Orderly    bool   `json:"consumeMessageOrderly"`
 	groupSettings
 }
 
@@ -80,6 +80,9 @@ func (c *conn) putGroup(ctx context.Context, r *request) (response, error) {
 		return response{}, err
 	}
 	spec.Attributes[settingsAttribute] = string(settings)
+	if delete(spec.Attributes, broker.FIFOAttribute); config.Orderly {
+		spec.Attributes[broker.FIFOAttribute] = "true"
+	}
 	// mqadmin sends the default when it is given none, which must not overrule the consumers.
 	if delete(spec.Attributes, broker.MaxRetriesAttribute); config.MaxRetries != broker.DefaultMaxRetries && config.MaxRetries >= 0 {
 		spec.Attributes[broker.MaxRetriesAttribute] = strconv.FormatInt(config.MaxRetries, 10)
@@ -103,7 +106,7 @@ func (c *conn) deleteGroup(ctx context.Context, r *request) (response, error) {
 
 func (c *conn) describeGroup(group *catalog.Group) (groupConfig, error) {
 	config := defaultGroupConfig
-	config.Name, config.Enabled = group.Name, c.session.PauseOf(group) == nil
+	config.Name, config.Enabled, config.Orderly = group.Name, c.session.PauseOf(group) == nil, broker.IsFIFO(group)
 	if policy, err := broker.ParseRetryPolicy(group.Attributes); err == nil && policy.Max >= 0 {
 		config.MaxRetries = policy.Max
 	}

@@ -99,6 +99,7 @@ func (s *state) setCursors(command *shardpb.SetCursors) error {
 		case shardpb.SetCursors_SEEK:
 			takes, moved.Seeking = true, true
 			s.transactions.supersede(wanted.Group, wanted.Queue)
+			s.forgetLedger(wanted.Group, wanted.Queue)
 		case shardpb.SetCursors_RESUME:
 			takes = r.Seeking && r.Offset == max(wanted.Offset, s.boundsLocked(message.QueueID(wanted.Queue)).Start) // a trim may have raised it
 		default:

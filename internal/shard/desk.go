@@ -41,6 +41,8 @@ type Rules struct {
 	DeadLetters bool
 	// ByKey lends a message only once all before it with the same key are settled; see Shard.Describe.
 	ByKey bool
+	// FIFO, which needs ByKey, says that messages are described by the stricter keys of a FIFO group.
+	FIFO bool
 }
 
 // desk lends the messages of one ledger. It is guarded by state.mu. The methods
@@ -69,6 +71,8 @@ type desk struct {
 	hungry      []*Seat // in the order in which they are served
 	asking      []*Seat // that wait for an answer
 	lost        []*Seat // oldest first
+	picks       []*Seat // oldest first; some have ended
+	waiters     map[*readyWaiter]struct{}
 	consumers   int
 	active      *Seat // the oldest consumer
 	hadConsumer bool
@@ -79,6 +83,7 @@ type desk struct {
 	toldAtMs      int64 // when a seat last heard that messages wait
 	barredUntilMs int64
 	usedAtMs      int64
+	orderedAtMs   int64 // when it was last picked from by key
 	dueMs         int64 // when it has chores, or endless
 }
 
@@ -145,7 +150,7 @@ func (s *state) openDesk(rules Rules) (*desk, error) {
 	l := q.ledger(rules.Group)
 	if l == nil {
 		return nil, nil //nolint:nilnil // as the comment says
-	} else if l.desk != nil && (l.desk.ByKey || !rules.ByKey) {
+	} else if l.desk != nil && (l.desk.ByKey || !rules.ByKey) && (l.desk.FIFO || !rules.FIFO) {
 		return l.desk, nil
 	}
 	l.desk.close(errDeskClosed)
@@ -202,6 +207,9 @@ func (d *desk) close(why error) {
 	for _, seat := range d.seats {
 		seat.end(why)
 	}
+	for w := range d.waiters {
+		replica.Signal(w.wake)
+	}
 }
 
 // dispatch brings the desk up to date. A message that has just come is offered before it
@@ -213,12 +221,11 @@ func (d *desk) dispatch() {
 	}
 	nowMs := d.s.nowMs()
 	d.wakeTimers(nowMs)
+	d.lapsePicks(nowMs)
 	reclaiming := nowMs < d.lendsFromMs // what seems ready may be on loan
 	current := reclaiming || d.stalled || d.expire(nowMs)
 	if d.keys == nil {
 		d.see(d.q.stable())
-	} else if d.wantsKeys() {
-		d.schedule(0)
 	}
 	if reclaiming {
 		d.schedule(d.lendsFromMs)
@@ -229,6 +236,8 @@ func (d *desk) dispatch() {
 		d.expire(nowMs)
 		d.shed()
 	}
+	d.schedule(d.keysDueMs())
+	d.wakeWaiters(nowMs)
 	if d.fault != nil {
 		d.close(d.fault)
 	}

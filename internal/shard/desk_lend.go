@@ -13,7 +13,7 @@ const markWindow = 2048
 // lend serves consumers of the highest priority in turn.
 func (d *desk) lend(nowMs int64) {
 	d.stalled = false
-	for d.readyCount > 0 && d.fault == nil && d.timedLoans() < maxTimedLoans && len(d.l.dooms) < maxRejectedDooms {
+	for d.readyCount > 0 && d.fault == nil && d.hasRoom() {
 		at := slices.IndexFunc(d.hungry, d.mayServe)
 		if at < 0 {
 			break
@@ -39,6 +39,10 @@ func (d *desk) lend(nowMs int64) {
 	}
 	clear(d.asking)
 	d.asking = d.asking[:0]
+}
+
+func (d *desk) hasRoom() bool {
+	return d.timedLoans() < maxTimedLoans && len(d.l.dooms) < maxRejectedDooms
 }
 
 func (d *desk) mayServe(seat *Seat) bool {

@@ -63,7 +63,7 @@ func (q *Depth) answer(ctx context.Context, s *Shard) error {
 		}
 		q.Unsettled = d.l.open.count(all) - q.Dying
 		if d.keys != nil {
-			q.Ready += d.ready.count(Bounds{d.seen, all.End}) + int64(len(d.keys.keyed)-len(d.keys.lines))
+			q.Ready += d.ready.count(Bounds{d.seen, all.End}) + d.keys.waitingCount()
 		}
 		q.Unsettled = max(q.Unsettled, q.Ready)
 		if q.Consumers, q.HadConsumer = d.consumers, d.hadConsumer; d.consumers == 0 {
@@ -118,11 +118,7 @@ func (q *Purge) answer(ctx context.Context, s *Shard) error {
 			d.take(run)
 		}
 		if d.keys != nil {
-			for offset := range d.keys.keyed {
-				if d.keys.isWaiting(offset) {
-					purged.Add(single(offset))
-				}
-			}
+			d.keys.addWaiting(&purged)
 		}
 		return d.fault
 	})

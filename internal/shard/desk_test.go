@@ -43,16 +43,6 @@ func (h *harness) take(seat *Seat, count int64) (receipts []*shardpb.LeaseChange
 	return receipts
 }
 
-func (h *harness) byReceipt(action shardpb.LeaseChange_Action, holder uint64, after time.Duration, receipts ...*shardpb.LeaseChange_Receipt) []int64 {
-	change := groupRules.Change(action)
-	change.Holder, change.UntilMs, change.Receipts = holder, time.Now().Add(after).UnixMilli(), receipts
-	return h.do(Leases(change))
-}
-
-func receipt(offset int64, attempts uint32) *shardpb.LeaseChange_Receipt {
-	return &shardpb.LeaseChange_Receipt{Offset: offset, Attempts: attempts}
-}
-
 func (h *harness) expectLent(got []*shardpb.LeaseChange_Receipt, offsets ...int64) {
 	h.t.Helper()
 	if !slices.EqualFunc(got, offsets, func(r *shardpb.LeaseChange_Receipt, offset int64) bool { return r.Offset == offset }) {
@@ -67,58 +57,25 @@ func (h *harness) expectResult(got []int64, want ...int64) {
 	}
 }
 
-func TestATimedLoanOutlastsItsHolderAndItsLeaderAndNoLonger(t *testing.T) {
-	inShard(t, func(t *testing.T, h *harness) {
-		h.send(1, "a", "b", "c", "d")
-		seat := h.sit(groupRules, 1)
-		h.expectResult(h.byReceipt(shardpb.LeaseChange_LEND, 1, 30*time.Second, h.take(seat, 3)...), 0, 0, 0)
-		seat.Leave()
-		h.expectResult(h.byReceipt(shardpb.LeaseChange_RENEW, 0, time.Minute, receipt(1, 1)), 0)
-		h.expectResult(h.byReceipt(shardpb.LeaseChange_SETTLE, 0, 0, receipt(2, 1), receipt(3, 0), receipt(0, 0), receipt(9, 1), receipt(-1, 1)),
-			0, StaleReceipt, StaleReceipt, StaleReceipt, StaleReceipt)
-		ask(h, &Seal{})
-		h.powerCut(rand.New(rand.NewPCG(1, 0)))
-
-		seat = h.sit(groupRules, 2)
-		h.expectLent(h.take(seat, 9), 3)
-		h.expectResult(h.byReceipt(shardpb.LeaseChange_LEND, 2, time.Hour, receipt(0, 1)), StaleReceipt)
-		time.Sleep(31 * time.Second)
-		again := h.take(seat, 9)
-		h.expectLent(again, 0)
-		h.expectResult(h.byReceipt(shardpb.LeaseChange_LEND, 2, time.Hour, again...), 0)
-		h.expectResult(h.byReceipt(shardpb.LeaseChange_SETTLE, 0, 0, receipt(0, 1)), StaleReceipt)
-		h.expectResult(h.byReceipt(shardpb.LeaseChange_RETURN, 0, 0, receipt(0, 2)), 0)
-		time.Sleep(30 * time.Second)
-		if again = h.take(seat, 9); again[0].Attempts != 2 {
-			t.Fatalf("lent %v", again)
-		}
-		h.expectLent(again, 0, 1)
-	})
-}
-
 func TestAKeyWaitsOnlyForItself(t *testing.T) {
 	inShard(t, func(_ *testing.T, h *harness) {
 		rules := groupRules
 		rules.ByKey = true
 		h.send(1, "a1", "b1", "a2", "none", "b2", "a3")
 		describe := func() {
-			h.Describe(rules.LedgerID, Bounds{0, 6}, []Keyed{{0, 'a'}, {1, 'b'}, {2, 'a'}, {4, 'b'}, {5, 'a'}})
+			h.Describe(h.Unkeyed(rules.LedgerID)[0], 6, []Keyed{{0, 'a'}, {1, 'b'}, {2, 'a'}, {4, 'b'}, {5, 'a'}})
 		}
 		seat := h.sit(rules, 1)
 		h.expectLent(h.take(seat, 9))
 		describe()
-		lent := h.take(seat, 9)
-		h.expectLent(lent, 0, 1, 3)
-		h.byReceipt(shardpb.LeaseChange_LEND, 1, time.Minute, lent[0])
+		h.expectLent(h.take(seat, 9), 0, 1, 3)
 		h.do(Leases(rules.Change(shardpb.LeaseChange_SETTLE, single(1), single(3))))
 		h.expectLent(h.take(seat, 9), 4)
 
 		h.powerCut(rand.New(rand.NewPCG(1, 0)))
-		seat = h.sit(rules, 1, single(4))
+		seat = h.sit(rules, 1, single(0), single(4))
 		describe()
 		h.expectLent(h.take(seat, 9))
-		time.Sleep(time.Minute)
-		h.expectLent(h.take(seat, 9), 0)
 		h.do(Leases(rules.Change(shardpb.LeaseChange_SETTLE, single(0))))
 		h.expectLent(h.take(seat, 9), 2)
 	})

@@ -51,8 +51,14 @@ type ledger struct {
 }
 
 type attempt struct {
-	count   uint32
-	untilMs int64 // of a timed loan
+	count uint32
+	// The rest is of its last lease.
+	token   uint32
+	untilMs int64
+	// Messages of one key that are leased together form a chain. These are one past the offsets on either side, or 0.
+	behind, next int64
+	// acked came before the message in front was settled, and counts only if that one is under the same lease.
+	acked bool
 }
 
 type doom struct {
@@ -146,6 +152,14 @@ func (s *state) removeLedger(l *ledger, q *queue) {
 	s.changedLendings[l.Queue] = struct{}{}
 }
 
+// forgetLedger is for a cursor that an operator sets: what was settled beyond it is to be read again too.
+func (s *state) forgetLedger(group, queue uint64) {
+	q := s.queues[message.QueueID(queue)]
+	if l := q.ledger(message.GroupID(group)); l != nil {
+		s.removeLedger(l, q)
+	}
+}
+
 func (s *state) dropLending(id message.QueueID, q *queue) {
 	// One that is empty is nil after a restart, and the checkpoint must not tell the two apart.
 	if s.changedLendings[id] = struct{}{}; q.lending == nil {
@@ -163,17 +177,7 @@ func (s *state) dropLending(id message.QueueID, q *queue) {
 // settleRun ends some messages for good.
 func (s *state) settleRun(l *ledger, q *queue, run Bounds) {
 	l.desk.settled(run)
-	if int64(len(l.attempts)) < run.End-run.Start {
-		for offset := range l.attempts {
-			if run.has(offset) {
-				l.setAttempt(offset, attempt{})
-			}
-		}
-	} else {
-		for offset := run.Start; offset < run.End; offset++ {
-			l.setAttempt(offset, attempt{})
-		}
-	}
+	acked := l.forgetAttempts(run)
 	l.open.Remove(run)
 	l.doomed.Remove(run)
 	for len(l.dooms) > 0 && !l.doomed.has(l.dooms[0].offset) {
@@ -191,6 +195,35 @@ func (s *state) settleRun(l *ledger, q *queue, run Bounds) {
 			r.Cursor, r.committed = Cursor{Offset: floor, Exists: true}, nil
 		}
 	}
+	for _, offset := range acked {
+		s.settleRun(l, q, single(offset))
+	}
+}
+
+// forgetAttempts returns the messages whose acks waited for those of the run.
+func (l *ledger) forgetAttempts(run Bounds) (acked []int64) {
+	forget := func(offset int64) {
+		a, tried := l.attempts[offset]
+		if !tried {
+			return
+		} else if next := l.attempts[a.next-1]; next.acked && next.behind == offset+1 && !run.has(a.next-1) {
+			acked = append(acked, a.next-1)
+		}
+		l.setAttempt(offset, attempt{})
+	}
+	if int64(len(l.attempts)) < run.End-run.Start {
+		for offset := range l.attempts {
+			if run.has(offset) {
+				forget(offset)
+			}
+		}
+	} else {
+		for offset := run.Start; offset < run.End; offset++ {
+			forget(offset)
+		}
+	}
+	slices.Sort(acked)
+	return acked
 }
 
 func (b Bounds) has(offset int64) bool { return b.Start <= offset && offset < b.End }
@@ -208,7 +241,9 @@ func (l *ledger) saved() *shardpb.LedgerState {
 	saved := &shardpb.LedgerState{Group: uint64(l.Group), OpenFrom: l.open.tailFrom, OpenBlocks: l.open.words(), LastTicket: l.lastTicket, Marks: l.marks}
 	for _, offset := range slices.Sorted(maps.Keys(l.attempts)) {
 		a := l.attempts[offset]
-		saved.Attempts = append(saved.Attempts, &shardpb.LedgerState_Attempt{Offset: offset, Count: a.count, UntilMs: a.untilMs})
+		saved.Attempts = append(saved.Attempts, &shardpb.LedgerState_Attempt{
+			Offset: offset, Count: a.count, UntilMs: a.untilMs, Token: a.token, Behind: a.behind, Next: a.next, Acked: a.acked,
+		})
 	}
 	for _, d := range l.dooms {
 		if l.doomed.has(d.offset) {
@@ -225,7 +260,7 @@ func ledgerOf(queue message.QueueID, saved *shardpb.LedgerState) *ledger {
 	}
 	l.floor = l.open.next(0)
 	for _, a := range saved.Attempts {
-		l.attempts[a.Offset] = attempt{a.Count, a.UntilMs}
+		l.attempts[a.Offset] = attempt{a.Count, a.Token, a.UntilMs, a.Behind, a.Next, a.Acked}
 	}
 	for _, d := range saved.Dooms {
 		l.dooms = append(l.dooms, doom{d.Offset, d.Ticket, Reason(d.Reason)})

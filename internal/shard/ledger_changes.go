@@ -9,9 +9,6 @@ import (
 	"github.com/plaitmq/plaitmq/internal/shard/shardpb"
 )
 
-// StaleReceipt is the result for a message that has been settled or lent again since.
-const StaleReceipt = -40
-
 // Change begins a change to a ledger.
 func (id LedgerID) Change(action shardpb.LeaseChange_Action, runs ...Bounds) *shardpb.LeaseChange {
 	change := &shardpb.LeaseChange{Group: uint64(id.Group), Queue: uint64(id.Queue), Action: action}
@@ -31,17 +28,18 @@ func (s *state) changeLeases(command *shardpb.Leases) error {
 		if _, known := shardpb.LeaseChange_Action_name[int32(change.Action)]; !known || change.Reason >= uint32(reasons) {
 			return fmt.Errorf("action %d on a lease: %w", change.Action, disk.ErrNewerFormat)
 		}
-		switch l, q := s.changeLedger(LedgerID{message.GroupID(change.Group), message.QueueID(change.Queue)}); {
+		id := LedgerID{message.GroupID(change.Group), message.QueueID(change.Queue)}
+		if change.NowMs != 0 {
+			s.changeTimed(id, change)
+			continue
+		}
+		switch l, q := s.changeLedger(id); {
 		case l == nil:
-			s.result = append(s.result, slices.Repeat(Result{Refused}, max(len(change.Receipts), 1))...)
+			s.result = append(s.result, Refused)
 		case change.Action == shardpb.LeaseChange_MARK && change.Marks.GetRevision() != l.marks.GetRevision()+1:
 			s.result = append(s.result, Refused)
 		case change.Action == shardpb.LeaseChange_MARK:
 			l.marks, s.result = change.Marks, append(s.result, 0)
-		case len(change.Receipts) > 0:
-			for _, receipt := range change.Receipts {
-				s.result = append(s.result, s.changeByReceipt(l, q, change, receipt))
-			}
 		default:
 			for pair := range slices.Chunk(change.Ranges[:len(change.Ranges)&^1], 2) {
 				s.changeRun(l, q, change, Bounds{max(pair[0], 0), min(pair[1], q.stable())})
@@ -77,15 +75,11 @@ func (l *ledger) changeOpen(change *shardpb.LeaseChange, offset, clockMs int64) 
 	if l.doomed.has(offset) {
 		return
 	}
-	switch count := l.attempts[offset].count; change.Action {
+	switch a := l.attempts[offset]; change.Action {
 	case shardpb.LeaseChange_RETURN:
-		l.setAttempt(offset, attempt{count: count + 1})
-	case shardpb.LeaseChange_LEND:
-		l.setAttempt(offset, attempt{count + 1, change.UntilMs})
-	case shardpb.LeaseChange_RENEW:
-		l.setAttempt(offset, attempt{count, change.UntilMs})
+		l.setAttempt(offset, attempt{count: a.count + 1})
 	default:
-		l.setAttempt(offset, attempt{count: count})
+		l.setAttempt(offset, attempt{count: a.count, next: a.next})
 		if len(l.dooms) == 0 { // should the log's end be lost for good, other shards still know its tickets
 			l.lastTicket = max(l.lastTicket, clockMs*ticketsPerMs)
 		}
@@ -94,26 +88,4 @@ func (l *ledger) changeOpen(change *shardpb.LeaseChange, offset, clockMs int64) 
 		l.doomed.Add(single(offset))
 		l.desk.doomed(offset)
 	}
-}
-
-func (s *state) changeByReceipt(l *ledger, q *queue, change *shardpb.LeaseChange, receipt *shardpb.LeaseChange_Receipt) int64 {
-	offset, now := receipt.Offset, l.attempts[receipt.Offset]
-	if offset < 0 || offset >= q.stable() {
-		return StaleReceipt
-	}
-	// Only a message that was lent has a receipt, and one that is still hidden is not lent again.
-	valid := now.untilMs != 0
-	if change.Action == shardpb.LeaseChange_LEND {
-		valid = now.untilMs <= s.clockMs
-	}
-	if !valid || now.count != receipt.Attempts || !l.open.has(offset) || l.doomed.has(offset) {
-		l.desk.endLoans(change.Holder, single(offset))
-		return StaleReceipt
-	}
-	if change.Action == shardpb.LeaseChange_RETURN { // the attempt was counted when it was lent
-		l.setAttempt(offset, attempt{now.count, 1})
-	} else {
-		s.changeRun(l, q, change, single(offset))
-	}
-	return 0
 }

@@ -153,9 +153,12 @@ func (d *desk) tend(chores *Chores, nowMs int64) {
 	if len(d.l.dooms) > 0 {
 		chores.Doomed = append(chores.Doomed, d.LedgerID)
 	}
-	if d.wantsKeys() {
+	if dueMs := d.keysDueMs(); dueMs <= nowMs {
 		chores.Unkeyed = append(chores.Unkeyed, d.LedgerID)
+	} else {
+		d.schedule(dueMs)
 	}
+	d.lapsePicks(nowMs)
 	if d.lendsFromMs > nowMs {
 		d.schedule(d.lendsFromMs)
 	}

@@ -19,7 +19,7 @@ var queryTypes = func() map[string]reflect.Type {
 		&Read{}, &QueueStatus{}, &GroupCursors{}, &StoredAt{}, &OffsetAt{}, &FindKey{}, &PlanTrim{}, &RenewLocks{},
 		&ReleaseLocks{}, &AwaitEnd{}, &BornSince{}, &Flush{}, &Seal{}, &GroupRecords{}, &GroupSummaries{}, &CommittedOffsets{},
 		&GetHolds{}, &ListHolds{}, &FirstUnsettled{}, &SpentHolds{},
-		&TransactionalIDs{}, &QueueProducers{}, &Cleanable{}, &Depth{}, &Reserve{}, &Purge{},
+		&TransactionalIDs{}, &QueueProducers{}, &Cleanable{}, &Depth{}, &Reserve{}, &Purge{}, &Pick{}, &AwaitReady{},
 	} {
 		types[QueryName(q)] = reflect.TypeOf(q).Elem()
 	}
@@ -47,6 +47,8 @@ func (s *Shard) Query(ctx context.Context, q Query) error {
 	switch q := q.(type) {
 	case *AwaitEnd:
 		return q.wait(ctx, s)
+	case *Pick, *AwaitReady: // a lease is checked when it is logged, so these need no barrier
+		return q.answer(ctx, s)
 	case *Flush:
 		return s.replica.Sync()
 	case *Seal:
@@ -76,7 +78,7 @@ func (s *Shard) AnswersAtOnce(q Query) bool {
 		return q.Unconfirmed
 	case *Cleanable:
 		return q.Unconfirmed
-	case *DueHolds, *Expired, *Reserve:
+	case *DueHolds, *Expired, *Reserve, *Pick:
 		return true
 	}
 	return false

@@ -13,6 +13,8 @@ type QueueStatus struct {
 	Group message.GroupID
 	// Unconfirmed skips the round trip that proves the leader is still one.
 	Unconfirmed bool
+	// CountLeases asks for Settled and Leased.
+	CountLeases bool
 
 	Bounds
 	LastStoredAtMs int64
@@ -23,6 +25,8 @@ type QueueStatus struct {
 	Stable int64
 	// HasTransactions means that some offsets may be markers or aborted.
 	HasTransactions bool
+	// Of the offsets beyond the cursor, so many are settled already, and so many on a lease that has not run out.
+	Settled, Leased int64
 }
 
 func (q *QueueStatus) answer(_ context.Context, shard *Shard) error {
@@ -32,6 +36,9 @@ func (q *QueueStatus) answer(_ context.Context, shard *Shard) error {
 	if queue := s.queues[q.Queue]; queue != nil {
 		q.Bounds, q.LastStoredAtMs = Bounds{queue.start, queue.end}, queue.lastStoredAtMs
 		q.Stable, q.HasTransactions = queue.stable(), queue.txns != nil
+		if l := queue.ledger(q.Group); l != nil && q.CountLeases {
+			q.Settled, q.Leased = max(q.Stable-l.floor, 0)-l.open.count(Bounds{l.floor, q.Stable}), l.leased(s.nowMs())
+		}
 	}
 	if r := s.readers[q.Group][q.Queue]; r != nil {
 		q.Cursor, q.Lost = r.Cursor, r.lost

@@ -31,6 +31,7 @@ const (
 	PropertyOriginID      = "ORIGIN_MESSAGE_ID"
 	PropertyRetries       = "RECONSUME_TIME"
 	PropertyMaxRetries    = "MAX_RECONSUME_TIMES"
+	PropertyMessageGroup  = "__SHARDINGKEY"
 )
 
 // Properties is a view of a message's property text, whose bytes it borrows.

@@ -32,11 +32,13 @@ const (
 	LeaseChange_RETURN LeaseChange_Action = 1
 	// Makes dead letters of them, which stay until they are settled.
 	LeaseChange_DOOM LeaseChange_Action = 2
-	// Counts an attempt, and hides them until a time. It needs receipts.
+	// Counts an attempt, hides them for a time, and ends the holder's pick. It takes only receipts.
 	LeaseChange_LEND LeaseChange_Action = 3
-	// Changes that time. It needs receipts.
+	// Hides them for a time from now. It takes only receipts.
 	LeaseChange_RENEW LeaseChange_Action = 4
 	LeaseChange_MARK  LeaseChange_Action = 5
+	// Undoes LEND. It takes only receipts.
+	LeaseChange_UNSEND LeaseChange_Action = 6
 )
 
 // Enum value maps for LeaseChange_Action.
@@ -48,6 +50,7 @@ var (
 		3: "LEND",
 		4: "RENEW",
 		5: "MARK",
+		6: "UNSEND",
 	}
 	LeaseChange_Action_value = map[string]int32{
 		"SETTLE": 0,
@@ -56,6 +59,7 @@ var (
 		"LEND":   3,
 		"RENEW":  4,
 		"MARK":   5,
+		"UNSEND": 6,
 	}
 )
 
@@ -86,7 +90,7 @@ func (LeaseChange_Action) EnumDescriptor() ([]byte, []int) {
 	return file_internal_shard_shardpb_lease_proto_rawDescGZIP(), []int{1, 0}
 }
 
-// Leases answers 0 for each change that took effect or, where it has receipts, for each of those.
+// Leases answers 0 for each change that took effect or, if that is to timed leases, for each of its receipts.
 type Leases struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Changes       []*LeaseChange         `protobuf:"bytes,1,rep,name=changes,proto3" json:"changes,omitempty"`
@@ -144,11 +148,15 @@ type LeaseChange struct {
 	Ranges   []int64                `protobuf:"varint,5,rep,packed,name=ranges,proto3" json:"ranges,omitempty"`
 	Receipts []*LeaseChange_Receipt `protobuf:"bytes,6,rep,name=receipts,proto3" json:"receipts,omitempty"`
 	Reason   uint32                 `protobuf:"varint,7,opt,name=reason,proto3" json:"reason,omitempty"`
-	UntilMs  int64                  `protobuf:"varint,8,opt,name=until_ms,json=untilMs,proto3" json:"until_ms,omitempty"`
 	// About how much a SETTLE frees.
 	Bytes int64 `protobuf:"varint,9,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	// A MARK is refused unless its revision is the next one.
-	Marks         *LeaseMarks `protobuf:"bytes,10,opt,name=marks,proto3" json:"marks,omitempty"`
+	Marks *LeaseMarks `protobuf:"bytes,10,opt,name=marks,proto3" json:"marks,omitempty"`
+	// Set for a change to timed leases, which needs a ledger. It is the sender's time, and counts only if the leader's has jumped.
+	NowMs int64 `protobuf:"varint,11,opt,name=now_ms,json=nowMs,proto3" json:"now_ms,omitempty"`
+	ForMs int64 `protobuf:"varint,12,opt,name=for_ms,json=forMs,proto3" json:"for_ms,omitempty"`
+	// Of the leases from now on. With RENEW, 0 keeps theirs. A RETURN with one ends all leases that have it.
+	Token         uint32 `protobuf:"fixed32,13,opt,name=token,proto3" json:"token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -232,13 +240,6 @@ func (x *LeaseChange) GetReason() uint32 {
 	return 0
 }
 
-func (x *LeaseChange) GetUntilMs() int64 {
-	if x != nil {
-		return x.UntilMs
-	}
-	return 0
-}
-
 func (x *LeaseChange) GetBytes() int64 {
 	if x != nil {
 		return x.Bytes
@@ -251,6 +252,27 @@ func (x *LeaseChange) GetMarks() *LeaseMarks {
 		return x.Marks
 	}
 	return nil
+}
+
+func (x *LeaseChange) GetNowMs() int64 {
+	if x != nil {
+		return x.NowMs
+	}
+	return 0
+}
+
+func (x *LeaseChange) GetForMs() int64 {
+	if x != nil {
+		return x.ForMs
+	}
+	return 0
+}
+
+func (x *LeaseChange) GetToken() uint32 {
+	if x != nil {
+		return x.Token
+	}
+	return 0
 }
 
 type LeaseMarks struct {
@@ -586,11 +608,15 @@ func (x *TicketsState) GetNumbers() []int64 {
 	return nil
 }
 
-// Receipt names a message as it was after so many attempts, and is stale after another.
 type LeaseChange_Receipt struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Offset        int64                  `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
-	Attempts      uint32                 `protobuf:"varint,2,opt,name=attempts,proto3" json:"attempts,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Offset int64                  `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
+	// For LEND: the message as it was picked, and one past the offset of its key that it is lent behind, or 0.
+	Attempts uint32 `protobuf:"varint,2,opt,name=attempts,proto3" json:"attempts,omitempty"`
+	UntilMs  int64  `protobuf:"varint,3,opt,name=until_ms,json=untilMs,proto3" json:"until_ms,omitempty"`
+	Behind   int64  `protobuf:"varint,4,opt,name=behind,proto3" json:"behind,omitempty"`
+	// For the others: that of its lease.
+	Token         uint32 `protobuf:"fixed32,5,opt,name=token,proto3" json:"token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -639,11 +665,36 @@ func (x *LeaseChange_Receipt) GetAttempts() uint32 {
 	return 0
 }
 
+func (x *LeaseChange_Receipt) GetUntilMs() int64 {
+	if x != nil {
+		return x.UntilMs
+	}
+	return 0
+}
+
+func (x *LeaseChange_Receipt) GetBehind() int64 {
+	if x != nil {
+		return x.Behind
+	}
+	return 0
+}
+
+func (x *LeaseChange_Receipt) GetToken() uint32 {
+	if x != nil {
+		return x.Token
+	}
+	return 0
+}
+
 type LedgerState_Attempt struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Offset        int64                  `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
 	Count         uint32                 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
 	UntilMs       int64                  `protobuf:"varint,3,opt,name=until_ms,json=untilMs,proto3" json:"until_ms,omitempty"`
+	Token         uint32                 `protobuf:"fixed32,4,opt,name=token,proto3" json:"token,omitempty"`
+	Behind        int64                  `protobuf:"varint,5,opt,name=behind,proto3" json:"behind,omitempty"`
+	Next          int64                  `protobuf:"varint,6,opt,name=next,proto3" json:"next,omitempty"`
+	Acked         bool                   `protobuf:"varint,7,opt,name=acked,proto3" json:"acked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -697,6 +748,34 @@ func (x *LedgerState_Attempt) GetUntilMs() int64 {
 		return x.UntilMs
 	}
 	return 0
+}
+
+func (x *LedgerState_Attempt) GetToken() uint32 {
+	if x != nil {
+		return x.Token
+	}
+	return 0
+}
+
+func (x *LedgerState_Attempt) GetBehind() int64 {
+	if x != nil {
+		return x.Behind
+	}
+	return 0
+}
+
+func (x *LedgerState_Attempt) GetNext() int64 {
+	if x != nil {
+		return x.Next
+	}
+	return 0
+}
+
+func (x *LedgerState_Attempt) GetAcked() bool {
+	if x != nil {
+		return x.Acked
+	}
+	return false
 }
 
 type LedgerState_Doom struct {
@@ -765,7 +844,7 @@ const file_internal_shard_shardpb_lease_proto_rawDesc = "" +
 	"\n" +
 	"\"internal/shard/shardpb/lease.proto\x12\rplaitmq.shard\">\n" +
 	"\x06Leases\x124\n" +
-	"\achanges\x18\x01 \x03(\v2\x1a.plaitmq.shard.LeaseChangeR\achanges\"\xe8\x03\n" +
+	"\achanges\x18\x01 \x03(\v2\x1a.plaitmq.shard.LeaseChangeR\achanges\"\xed\x04\n" +
 	"\vLeaseChange\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\x04R\x05group\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\x04R\x05queue\x129\n" +
@@ -773,14 +852,19 @@ const file_internal_shard_shardpb_lease_proto_rawDesc = "" +
 	"\x06holder\x18\x04 \x01(\x06R\x06holder\x12\x16\n" +
 	"\x06ranges\x18\x05 \x03(\x03R\x06ranges\x12>\n" +
 	"\breceipts\x18\x06 \x03(\v2\".plaitmq.shard.LeaseChange.ReceiptR\breceipts\x12\x16\n" +
-	"\x06reason\x18\a \x01(\rR\x06reason\x12\x19\n" +
-	"\buntil_ms\x18\b \x01(\x03R\auntilMs\x12\x14\n" +
+	"\x06reason\x18\a \x01(\rR\x06reason\x12\x14\n" +
 	"\x05bytes\x18\t \x01(\x03R\x05bytes\x12/\n" +
 	"\x05marks\x18\n" +
-	" \x01(\v2\x19.plaitmq.shard.LeaseMarksR\x05marks\x1a=\n" +
+	" \x01(\v2\x19.plaitmq.shard.LeaseMarksR\x05marks\x12\x15\n" +
+	"\x06now_ms\x18\v \x01(\x03R\x05nowMs\x12\x15\n" +
+	"\x06for_ms\x18\f \x01(\x03R\x05forMs\x12\x14\n" +
+	"\x05token\x18\r \x01(\aR\x05token\x1a\x86\x01\n" +
 	"\aReceipt\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x1a\n" +
-	"\battempts\x18\x02 \x01(\rR\battempts\"I\n" +
+	"\battempts\x18\x02 \x01(\rR\battempts\x12\x19\n" +
+	"\buntil_ms\x18\x03 \x01(\x03R\auntilMs\x12\x16\n" +
+	"\x06behind\x18\x04 \x01(\x03R\x06behind\x12\x14\n" +
+	"\x05token\x18\x05 \x01(\aR\x05token\"U\n" +
 	"\x06Action\x12\n" +
 	"\n" +
 	"\x06SETTLE\x10\x00\x12\n" +
@@ -789,7 +873,9 @@ const file_internal_shard_shardpb_lease_proto_rawDesc = "" +
 	"\x04DOOM\x10\x02\x12\b\n" +
 	"\x04LEND\x10\x03\x12\t\n" +
 	"\x05RENEW\x10\x04\x12\b\n" +
-	"\x04MARK\x10\x05\"l\n" +
+	"\x04MARK\x10\x05\x12\n" +
+	"\n" +
+	"\x06UNSEND\x10\x06J\x04\b\b\x10\t\"l\n" +
 	"\n" +
 	"LeaseMarks\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12\x1f\n" +
@@ -797,7 +883,7 @@ const file_internal_shard_shardpb_lease_proto_rawDesc = "" +
 	"unsentFrom\x12!\n" +
 	"\fhad_consumer\x18\x03 \x01(\bR\vhadConsumer\"D\n" +
 	"\fLendingState\x124\n" +
-	"\aledgers\x18\x01 \x03(\v2\x1a.plaitmq.shard.LedgerStateR\aledgers\"\xce\x03\n" +
+	"\aledgers\x18\x01 \x03(\v2\x1a.plaitmq.shard.LedgerStateR\aledgers\"\xa7\x04\n" +
 	"\vLedgerState\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\x04R\x05group\x12\x1b\n" +
 	"\topen_from\x18\x02 \x01(\x03R\bopenFrom\x12\x1f\n" +
@@ -807,11 +893,15 @@ const file_internal_shard_shardpb_lease_proto_rawDesc = "" +
 	"\x05dooms\x18\x05 \x03(\v2\x1f.plaitmq.shard.LedgerState.DoomR\x05dooms\x12\x1f\n" +
 	"\vlast_ticket\x18\x06 \x01(\x03R\n" +
 	"lastTicket\x12/\n" +
-	"\x05marks\x18\a \x01(\v2\x19.plaitmq.shard.LeaseMarksR\x05marks\x1aR\n" +
+	"\x05marks\x18\a \x01(\v2\x19.plaitmq.shard.LeaseMarksR\x05marks\x1a\xaa\x01\n" +
 	"\aAttempt\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\x12\x19\n" +
-	"\buntil_ms\x18\x03 \x01(\x03R\auntilMs\x1aN\n" +
+	"\buntil_ms\x18\x03 \x01(\x03R\auntilMs\x12\x14\n" +
+	"\x05token\x18\x04 \x01(\aR\x05token\x12\x16\n" +
+	"\x06behind\x18\x05 \x01(\x03R\x06behind\x12\x12\n" +
+	"\x04next\x18\x06 \x01(\x03R\x04next\x12\x14\n" +
+	"\x05acked\x18\a \x01(\bR\x05acked\x1aN\n" +
 	"\x04Doom\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\rR\x06reason\x12\x16\n" +

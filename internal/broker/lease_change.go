@@ -1,0 +1,182 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/plaitmq/plaitmq/internal/catalog"
+	"github.com/plaitmq/plaitmq/internal/cluster"
+	"github.com/plaitmq/plaitmq/internal/shard"
+	"github.com/plaitmq/plaitmq/internal/shard/shardpb"
+)
+
+var (
+	// ErrStaleLease means that a lease has run out or never was. Nothing was changed.
+	ErrStaleLease = errors.New("the message is not on this lease")
+	// ErrSpentLease is the ErrStaleLease of a message that is settled or a dead letter.
+	ErrSpentLease = fmt.Errorf("%w: it is settled already", ErrStaleLease)
+)
+
+// LeaseAction is what a consumer does with a lease.
+type LeaseAction uint8
+
+const (
+	// AckLease settles the message. If it was lent behind others of its key, that waits for their
+	// acks, and it is lent again if they are.
+	AckLease LeaseAction = iota
+	// ReleaseLease makes it ready again at once.
+	ReleaseLease
+	// RejectLease makes a dead letter of it.
+	RejectLease
+	// RenewLease hides it for a time from now.
+	RenewLease
+	// UnsendLease releases one that no client has seen, and takes the attempt back.
+	UnsendLease
+)
+
+var leaseActions = [...]shardpb.LeaseChange_Action{
+	AckLease: shardpb.LeaseChange_SETTLE, ReleaseLease: shardpb.LeaseChange_RETURN, RejectLease: shardpb.LeaseChange_DOOM,
+	RenewLease: shardpb.LeaseChange_RENEW, UnsendLease: shardpb.LeaseChange_UNSEND,
+}
+
+// LeaseChange is an action on one lease.
+type LeaseChange struct {
+	Queue  Queue
+	Offset int64
+	Token  uint32
+	Action LeaseAction
+	// These two are for RenewLease. A NewToken of 0 keeps the old one.
+	For      time.Duration
+	NewToken uint32
+	// Exhausted, with RejectLease, says that the consumer has used up its tries itself.
+	Exhausted bool
+}
+
+// leaseCommand is the changes for one shard.
+type leaseCommand struct {
+	in      *cluster.Shard
+	changes []*shardpb.LeaseChange
+	items   []leaseItem
+}
+
+type leaseItem struct {
+	at     int
+	action LeaseAction
+}
+
+// ChangeLeases does not block, and borrows changes. done runs once, when they are durable, with an
+// error or nil for each. It must not block or call the broker.
+func (s *Session) ChangeLeases(g *catalog.Group, changes []LeaseChange, done func([]error)) {
+	b, outcomes, nowMs := s.b, make([]error, len(changes)), s.b.Now().UnixMilli()
+	receipts := make([]shardpb.LeaseChange_Receipt, len(changes))
+	var commands []leaseCommand
+	for i := range changes {
+		change := &changes[i]
+		if outcomes[i] = errors.Join(change.Queue.check(), checkLeaseTime(change.For)); outcomes[i] != nil {
+			continue
+		}
+		in := b.shardOf(change.Queue)
+		at := slices.IndexFunc(commands, func(c leaseCommand) bool { return c.in == in })
+		if at < 0 {
+			at, commands = len(commands), append(commands, leaseCommand{in: in, items: make([]leaseItem, 0, len(changes)-i)})
+		}
+		c := &commands[at]
+		if len(c.items) == 0 || !change.isLike(&changes[c.items[len(c.items)-1].at]) {
+			c.changes = append(c.changes, change.begin(g, nowMs))
+		}
+		last := c.changes[len(c.changes)-1]
+		receipts[i].Offset, receipts[i].Token = change.Offset, change.Token
+		last.Receipts, c.items = append(last.Receipts, &receipts[i]), append(c.items, leaseItem{i, change.Action})
+	}
+	if len(commands) == 0 {
+		done(outcomes)
+	}
+	var answered atomic.Int32
+	for _, c := range commands {
+		c.in.Submit(shard.Leases(c.changes...), func(results []int64, err error) {
+			for i, item := range c.items {
+				if outcomes[item.at] = err; err == nil {
+					outcomes[item.at] = b.lending.outcomeOf(item.action, results[i])
+				}
+			}
+			if int(answered.Add(1)) == len(commands) {
+				done(outcomes)
+			}
+		})
+	}
+}
+
+func (c *LeaseChange) isLike(other *LeaseChange) bool {
+	return c.Queue == other.Queue && c.Action == other.Action && c.For == other.For && c.NewToken == other.NewToken && c.Exhausted == other.Exhausted
+}
+
+func (c *LeaseChange) begin(g *catalog.Group, nowMs int64) *shardpb.LeaseChange {
+	change := shard.LedgerID{Group: g.ID, Queue: c.Queue.ID()}.Change(leaseActions[c.Action])
+	switch change.NowMs = nowMs; {
+	case c.Action == RenewLease:
+		change.ForMs, change.Token = c.For.Milliseconds(), c.NewToken
+	case c.Action == RejectLease && c.Exhausted:
+		change.Reason = uint32(ReturnedTooOften)
+	case c.Action == RejectLease:
+		change.Reason = uint32(Rejected)
+	}
+	return change
+}
+
+// outcomeOf also counts it.
+func (l *lending) outcomeOf(action LeaseAction, result int64) error {
+	switch {
+	case result != 0:
+		if l.stale.Add(1); result == shard.SpentReceipt {
+			return ErrSpentLease
+		}
+		return ErrStaleLease
+	case action == AckLease:
+		l.ended[Ack].Add(1)
+	case action == RejectLease:
+		l.ended[Reject].Add(1)
+	case action == RenewLease:
+		l.renewed.Add(1)
+	default:
+		l.ended[Requeue].Add(1)
+	}
+	return nil
+}
+
+// ChangeLeasesAndWait is ChangeLeases for a caller that can block.
+func (s *Session) ChangeLeasesAndWait(ctx context.Context, g *catalog.Group, changes []LeaseChange) []error {
+	answer := make(chan []error, 1)
+	s.ChangeLeases(g, changes, func(outcomes []error) { answer <- outcomes })
+	select {
+	case outcomes := <-answer:
+		return outcomes
+	case <-ctx.Done():
+		return slices.Repeat([]error{fmt.Errorf("%w: %w", ErrOutcomeUnknown, ctx.Err())}, len(changes))
+	}
+}
+
+// Unsend gives back an answer that did not reach its client. It does not block.
+func (s *Session) Unsend(g *catalog.Group, leases *Leases) {
+	changes := make([]LeaseChange, len(leases.Messages))
+	for i, m := range leases.Messages {
+		changes[i] = LeaseChange{Queue: m.In, Offset: m.Offset, Token: leases.Token, Action: UnsendLease}
+	}
+	s.ChangeLeases(g, changes, func([]error) {}) // at worst they run out
+}
+
+// ReleaseLeases makes all that is on lease with a token ready again.
+func (s *Session) ReleaseLeases(ctx context.Context, g *catalog.Group, queues []Queue, token uint32) error {
+	return byShard(s.b, queues, func(q Queue) Queue { return q }, func(in *cluster.Shard, share []Queue) error {
+		changes := make([]*shardpb.LeaseChange, len(share))
+		for i, q := range share {
+			changes[i] = (&LeaseChange{Queue: q, Action: ReleaseLease}).begin(g, s.b.Now().UnixMilli())
+			changes[i].Token = token
+		}
+		_, err := wait(ctx, func(done func([]int64, error)) { in.Submit(shard.Leases(changes...), done) })
+		return err
+	})
+}

@@ -1,0 +1,281 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"math"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/plaitmq/plaitmq/internal/filter"
+	"github.com/plaitmq/plaitmq/internal/format/rocketmq"
+	"github.com/plaitmq/plaitmq/internal/message"
+	"github.com/plaitmq/plaitmq/internal/shard"
+	"github.com/plaitmq/plaitmq/internal/shard/shardpb"
+)
+
+// One command settles no more than about so many messages that a filter leaves out.
+const maxPicked = 8192
+
+// fate is what becomes of a message that was picked.
+type fate uint8
+
+const (
+	unwanted fate = iota // also a marker or a gap
+	wanted
+	spared
+)
+
+// takeFrom picks messages, reads them, and logs leases on those that are wanted. It reports whether it found any.
+func (l *leasing) takeFrom(ctx context.Context, share *leaseShare) (found bool, err error) {
+	pick := shard.Pick{
+		Group: l.Group.ID, Queues: share.places, Holder: rand.Uint64(), MaxCount: l.MaxCount, MaxReturns: l.maxReturns, FIFO: l.FIFO, OneKey: l.OneKey,
+	}
+	var settles, lends []*shardpb.LeaseChange
+	for total, again := 0, true; again && err == nil; pick.MaxCount *= 2 {
+		pick.Picked, pick.Unbegun = nil, nil
+		if err = share.in.Query(ctx, &pick); err == nil && len(pick.Unbegun) > 0 {
+			found, err = true, l.begin(ctx, share, pick.Unbegun)
+		}
+		if len(pick.Picked) > 0 { // the next in the room need not wait for the rest
+			l.leaveRoom()
+		}
+		count, had := 0, len(l.into.Messages)
+		for _, picked := range pick.Picked {
+			var fates []fate
+			at := share.find(picked.Queue)
+			if err == nil {
+				fates, err = l.read(ctx, share.queues[at], picked.Messages)
+			}
+			settle, lend := l.decide(picked, fates, &share.places[at])
+			if lend.Holder, lends = pick.Holder, append(lends, lend); len(settle.Ranges) > 0 {
+				settles = append(settles, settle)
+			}
+			count += len(picked.Messages)
+		}
+		got := len(l.into.Messages)
+		total += count
+		again = total < maxPicked && got-had < count && !l.isFull() && (count == pick.MaxCount && !l.OneKey || got == 0)
+	}
+	if len(lends) == 0 {
+		return found, err
+	} else if len(l.into.Messages) > 0 {
+		err = nil // the next request meets it
+	}
+	if l.RoundUp && !l.FIFO && len(l.into.Records) > 0 {
+		lends = append(lends, l.roundUp(ctx, share, pick)...)
+	}
+	return true, errors.Join(err, l.log(ctx, share, settles, lends))
+}
+
+// roundUp spares a large batch being sent again for each few of its messages.
+func (l *leasing) roundUp(ctx context.Context, share *leaseShare, pick shard.Pick) []*shardpb.LeaseChange {
+	const maxAdded = 16 << 10
+	last, record := l.into.Messages[len(l.into.Messages)-1], &l.into.Records[len(l.into.Records)-1]
+	from, end := message.Place{Queue: last.Queue, Offset: last.Offset + 1}, record.Offset+int64(record.Count)
+	pick.Queues, pick.MaxCount, pick.Picked = []message.Place{from}, int(min(end-from.Offset, maxAdded)), nil
+	if pick.MaxCount == 0 || share.in.Query(ctx, &pick) != nil || len(pick.Picked) == 0 {
+		return nil
+	}
+	var fates []fate
+	for _, m := range pick.Picked[0].Messages {
+		if m.Offset < end {
+			l.keep(&message.Stored{Queue: last.Queue, Offset: m.Offset}, last.In, &m)
+			fates = append(fates, wanted)
+		}
+	}
+	_, lend := l.decide(pick.Picked[0], fates, &from)
+	lend.Holder = pick.Holder
+	return []*shardpb.LeaseChange{lend}
+}
+
+func (l *leasing) isFull() bool {
+	return len(l.into.Messages) >= l.MaxCount || len(l.into.Messages) > 0 && l.into.Bytes >= l.MaxBytes
+}
+
+// read adds the wanted messages to the answer, and returns the fates of as many as it came to.
+func (l *leasing) read(ctx context.Context, q Queue, picked []shard.PickedMessage) (fates []fate, _ error) {
+	var only []Bounds
+	for _, m := range picked {
+		only = appendOffset(only, m.Offset)
+	}
+	fates = make([]fate, 0, len(picked))
+	passTo := func(offset int64) {
+		for len(fates) < len(picked) && picked[len(fates)].Offset < offset {
+			fates = append(fates, unwanted)
+		}
+	}
+	want, spare := l.filters(q)
+	request := ReadRequest{Queue: q, Filter: want, only: only}
+	if spare != nil && want != nil {
+		request.Filter = filter.Any(want, spare)
+	}
+	take := func(m *message.Stored) {
+		if passTo(m.Offset); spare != nil && want != nil && !want.Wants(&candidate{m}) || isBlocked(picked, fates) {
+			fates = append(fates, spared)
+		} else {
+			l.keep(m, q, &picked[len(fates)])
+			fates = append(fates, wanted)
+		}
+	}
+	for need := 0; len(fates) < len(picked) && !l.isFull(); {
+		request.Offset, request.MaxCount, request.MaxBytes = picked[len(fates)].Offset, l.MaxCount-len(l.into.Messages), max(l.MaxBytes-l.into.Bytes, need, 1)
+		if err := l.hold(max(l.held, l.MaxBytes, need)); err != nil {
+			return fates, err
+		}
+		result, err := l.readStep(ctx, request, take)
+		if err != nil {
+			return fates, err
+		} else if next := max(result.Next, result.Start); next > request.Offset {
+			passTo(next)
+		} else if result.NeedBytes <= request.MaxBytes {
+			return fates, ErrUnavailable // the leader that read is behind the one that picked
+		}
+		if need = result.NeedBytes; need > 0 && len(l.into.Messages) > 0 {
+			l.MaxBytes = min(l.MaxBytes, l.into.Bytes)
+		}
+	}
+	return fates, nil
+}
+
+func appendOffset(runs []Bounds, offset int64) []Bounds {
+	if last := len(runs) - 1; last >= 0 && runs[last].End == offset {
+		runs[last].End++
+		return runs
+	}
+	return append(runs, Bounds{Start: offset, End: offset + 1})
+}
+
+func (l *leasing) readStep(ctx context.Context, request ReadRequest, take func(*message.Stored)) (ReadResult, error) {
+	if !l.Whole {
+		return l.s.b.readMessages(ctx, request, take)
+	}
+	var read shard.Read
+	left := request.MaxCount
+	request.MaxCount = math.MaxInt32
+	result, err := l.s.b.read(ctx, &request, &read)
+	for _, record := range read.Records {
+		had, end := left, record.Offset+int64(record.Count)
+		offset := shard.NextWithin(request.only, max(record.Offset, request.Offset))
+		for ; !record.Marker && offset < end && left > 0; offset, left = shard.NextWithin(request.only, offset+1), left-1 {
+			take(&message.Stored{Queue: record.Queue, Offset: offset})
+		}
+		if left < had {
+			l.into.Records, l.into.Bytes = append(l.into.Records, record), l.into.Bytes+len(record.Payload)
+			l.s.b.countOut(had-left, len(record.Payload))
+		}
+		if left == 0 {
+			result.Next = min(offset, end)
+			break
+		}
+	}
+	return result, err
+}
+
+func (l *leasing) keep(m *message.Stored, q Queue, picked *shard.PickedMessage) {
+	into := l.into
+	leased := Leased{*m, q, int(picked.Attempts) + 1}
+	if m.Message != nil {
+		leased.Message = m.Message.Clone()
+	} else if len(m.Payload) > 0 {
+		// Earlier payloads keep the memory that this outgrows.
+		if cap(into.payloads)-len(into.payloads) < len(m.Payload) {
+			into.payloads = make([]byte, 0, max(2*cap(into.payloads), len(m.Payload)))
+		}
+		into.payloads = append(into.payloads, m.Payload...)
+		leased.Payload = slices.Clip(into.payloads[len(into.payloads)-len(m.Payload):])
+	}
+	into.Messages, into.Bytes = append(into.Messages, leased), into.Bytes+m.Size()
+}
+
+// inFront returns the place of the nearest message in front of one that is not settled unread, or -1.
+func inFront(picked []shard.PickedMessage, fates []fate, at int) int {
+	for picked[at].Behind != 0 {
+		at, _ = slices.BinarySearchFunc(picked[:at], picked[at].Behind-1, func(m shard.PickedMessage, offset int64) int { return int(m.Offset - offset) })
+		if fates[at] != unwanted {
+			return at
+		}
+	}
+	return -1
+}
+
+// isBlocked reports whether the next message waits behind one that is left for another member.
+func isBlocked(picked []shard.PickedMessage, fates []fate) bool {
+	front := inFront(picked, fates, len(fates))
+	return front >= 0 && fates[front] == spared
+}
+
+func (l *leasing) decide(picked shard.Picked, fates []fate, from *message.Place) (settle, lend *shardpb.LeaseChange) {
+	id := shard.LedgerID{Group: l.Group.ID, Queue: picked.Queue}
+	lend = id.Change(shardpb.LeaseChange_LEND)
+	lend.Token, lend.ForMs = l.Token, l.For.Milliseconds()
+	var left []Bounds
+	receipts := make([]shardpb.LeaseChange_Receipt, 0, min(len(fates), len(l.into.Messages)))
+	lend.Receipts = make([]*shardpb.LeaseChange_Receipt, 0, cap(receipts))
+	for i, fate := range fates {
+		switch m := &picked.Messages[i]; {
+		case fate == unwanted:
+			left = appendOffset(left, m.Offset)
+		case fate == wanted:
+			receipts = append(receipts, shardpb.LeaseChange_Receipt{Offset: m.Offset, Attempts: m.Attempts, UntilMs: m.UntilMs})
+			receipt := &receipts[len(receipts)-1]
+			if front := inFront(picked.Messages, fates, i); front >= 0 {
+				receipt.Behind = picked.Messages[front].Offset + 1
+			}
+			lend.Receipts = append(lend.Receipts, receipt)
+		case m.Behind == 0: // this request must not pick it again and again
+			from.Offset = max(from.Offset, m.Offset+1)
+		}
+	}
+	return id.Change(shardpb.LeaseChange_SETTLE, left...), lend
+}
+
+// log takes out of the answer what another consumer was lent first.
+func (l *leasing) log(ctx context.Context, share *leaseShare, settles, lends []*shardpb.LeaseChange) error {
+	into := l.into
+	into.Token, into.FromMs = l.Token, l.s.b.Now().UnixMilli()
+	for _, lend := range lends {
+		lend.NowMs = into.FromMs
+	}
+	command := shard.Leases(append(settles, lends...)...)
+	results, err := wait(context.WithoutCancel(ctx), func(done func([]int64, error)) { share.in.Submit(command, done) })
+	if err != nil {
+		into.reset()
+		return err
+	}
+	kept := into.Messages[:0]
+	for i, result := range results[len(settles):] {
+		if result == 0 {
+			kept = append(kept, into.Messages[i])
+		}
+	}
+	l.s.b.lending.leased.Add(uint64(len(kept)))
+	if into.Messages = kept; ctx.Err() != nil {
+		l.s.Unsend(l.Group, into)
+	}
+	if ctx.Err() != nil || len(kept) == 0 {
+		into.reset()
+	}
+	return nil
+}
+
+// filters are nil where there is none. A retry was wanted once, whatever the filter is now.
+func (l *leasing) filters(q Queue) (want, spare filter.Filter) {
+	if l.isRetry(q) {
+		return cameFrom(l.Queues), filter.Tags{}
+	} else if l.Filter == nil || l.Filter.All() {
+		return nil, nil
+	}
+	return l.Filter, l.Spare
+}
+
+// cameFrom wants the retries of some queues' topics.
+type cameFrom []Queue
+
+func (cameFrom) All() bool      { return false }
+func (cameFrom) List() []string { return nil }
+
+func (queues cameFrom) Wants(m filter.Message) bool {
+	origin := m.Property(rocketmq.PropertyRetryTopic)
+	return slices.ContainsFunc(queues, func(q Queue) bool { return q.Topic.Name == string(origin) })
+}

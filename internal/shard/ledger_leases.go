@@ -1,0 +1,116 @@
+package shard
+
+import (
+	"slices"
+
+	"github.com/plaitmq/plaitmq/internal/shard/shardpb"
+)
+
+// A lease is a loan for a time. Unlike one to a connection it is logged, so it outlasts
+// its holder and its leader, and any node can end it.
+
+// The results for a receipt that changes nothing.
+const (
+	// StaleReceipt is for a lease that has run out, or never was.
+	StaleReceipt = -40
+	// SpentReceipt is for a message that is settled, or a dead letter.
+	SpentReceipt = -41
+)
+
+// longAgoMs ends a lease at once.
+const longAgoMs = 1
+
+func (s *state) changeTimed(id LedgerID, change *shardpb.LeaseChange) {
+	var l *ledger
+	q := s.queues[id.Queue]
+	if q.ledger(id.Group) != nil {
+		l, _ = s.changeLedger(id)
+	}
+	if l == nil {
+		s.result = append(s.result, slices.Repeat(Result{StaleReceipt}, len(change.Receipts))...)
+		return
+	}
+	nowMs := s.clockMs
+	if max(nowMs-change.NowMs, change.NowMs-nowMs) > maxClockHoldMs {
+		nowMs = change.NowMs
+	}
+	for _, receipt := range change.Receipts {
+		result := int64(0)
+		switch offset := receipt.Offset; {
+		case offset < 0 || offset >= q.stable():
+			result = StaleReceipt
+		case !l.open.has(offset) || l.doomed.has(offset) || change.Action != shardpb.LeaseChange_LEND && l.attempts[offset].acked:
+			result = SpentReceipt
+		case change.Action == shardpb.LeaseChange_LEND:
+			result = l.lease(receipt, change.Token, nowMs+change.ForMs)
+		case l.attempts[offset].token != receipt.Token || l.attempts[offset].untilMs <= nowMs:
+			result = StaleReceipt
+		default:
+			s.changeLease(l, q, change, offset, nowMs)
+		}
+		s.result = append(s.result, result)
+	}
+	if change.Action == shardpb.LeaseChange_LEND {
+		l.desk.endPick(change.Holder)
+	} else if change.Action == shardpb.LeaseChange_RETURN && change.Token != 0 {
+		for offset, a := range l.attempts {
+			if a.token == change.Token && a.untilMs > nowMs {
+				s.changeLease(l, q, change, offset, nowMs)
+			}
+		}
+	}
+}
+
+// lease needs the message to be as it was picked, and the one in front of it to have been leased just now.
+func (l *ledger) lease(receipt *shardpb.LeaseChange_Receipt, token uint32, untilMs int64) (result int64) {
+	was := l.attempts[receipt.Offset]
+	if was.count != receipt.Attempts || was.untilMs != receipt.UntilMs {
+		return StaleReceipt
+	}
+	count := was.count + 1
+	if receipt.Behind != 0 {
+		front := l.attempts[receipt.Behind-1]
+		if front.token != token || front.untilMs != untilMs {
+			return StaleReceipt
+		}
+		// Those behind a message that keeps failing must not use up their tries with it.
+		front.next, count = receipt.Offset+1, max(was.count, 1)
+		l.attempts[receipt.Behind-1] = front
+	}
+	l.setAttempt(receipt.Offset, attempt{count: count, token: token, untilMs: untilMs, behind: receipt.Behind})
+	return 0
+}
+
+// changeLease is for a lease that is in force.
+func (s *state) changeLease(l *ledger, q *queue, change *shardpb.LeaseChange, offset, nowMs int64) {
+	a := l.attempts[offset]
+	switch change.Action {
+	case shardpb.LeaseChange_SETTLE:
+		if a.behind == 0 || !l.open.has(a.behind-1) {
+			s.settleRun(l, q, single(offset))
+			return
+		}
+		a.untilMs, a.acked = longAgoMs, true
+	case shardpb.LeaseChange_DOOM:
+		l.changeOpen(change, offset, s.clockMs)
+		return
+	case shardpb.LeaseChange_RENEW:
+		if a.untilMs = nowMs + change.ForMs; change.Token != 0 {
+			a.token = change.Token
+		}
+	case shardpb.LeaseChange_UNSEND:
+		a.untilMs, a.count = longAgoMs, a.count-1
+	default:
+		a.untilMs = longAgoMs
+	}
+	l.setAttempt(offset, a)
+}
+
+func (l *ledger) leased(nowMs int64) (count int64) {
+	for _, a := range l.attempts {
+		if a.untilMs > nowMs {
+			count++
+		}
+	}
+	return count
+}
