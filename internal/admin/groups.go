@@ -48,7 +48,7 @@ func (s *service) CreateGroup(ctx context.Context, request *pb.CreateGroupReques
 	}
 	settings := request.GetSettings()
 	group, err := sessionOf(ctx).PutGroup(ctx, broker.GroupSpec{
-		Name: request.GetName(), StrictLast: settings.GetStrictLast(), Paused: settings.GetPaused(), Attributes: retryEdit(settings).Set,
+		Name: request.GetName(), StrictLast: settings.GetStrictLast(), Paused: settings.GetPaused(), Attributes: attributeEdit(settings).Set,
 	})
 	if err != nil {
 		return nil, err
@@ -61,7 +61,7 @@ func (s *service) UpdateGroup(ctx context.Context, request *pb.UpdateGroupReques
 	group, err := currentGroup(ctx, request.GetName())
 	if settings := request.GetSettings(); err == nil && settings != nil {
 		group, err = sessionOf(ctx).EditGroup(ctx, group, broker.GroupEdit{
-			StrictLast: settings.StrictLast, Paused: settings.Paused, Attributes: retryEdit(settings),
+			StrictLast: settings.StrictLast, Paused: settings.Paused, Attributes: attributeEdit(settings),
 		})
 	}
 	if err != nil {
@@ -71,7 +71,7 @@ func (s *service) UpdateGroup(ctx context.Context, request *pb.UpdateGroupReques
 	return &pb.UpdateGroupResponse{Group: detail.GetGroup()}, err
 }
 
-func retryEdit(settings *pb.GroupSettings) broker.AttributeEdit {
+func attributeEdit(settings *pb.GroupSettings) broker.AttributeEdit {
 	edit := broker.AttributeEdit{Set: map[string]string{}}
 	put := func(name, value, none string) {
 		if value == none {
@@ -85,6 +85,9 @@ func retryEdit(settings *pb.GroupSettings) broker.AttributeEdit {
 	}
 	if settings != nil && settings.RetryDelays != nil {
 		put(broker.RetryDelaysAttribute, settings.GetRetryDelays(), "")
+	}
+	if settings != nil && settings.Fifo != nil {
+		put(broker.FIFOAttribute, fmt.Sprint(settings.GetFifo()), "false")
 	}
 	return edit
 }
@@ -115,6 +118,7 @@ func (s *service) describeGroup(ctx context.Context, group *catalog.Group) (*pb.
 	detail := &pb.GetGroupResponse{Members: members, Group: &pb.Group{
 		Name:          group.Name,
 		StrictLast:    group.StrictLast,
+		Fifo:          broker.IsFIFO(group),
 		Paused:        pause != nil,
 		Pause:         describePause(pause),
 		Topics:        slices.Sorted(maps.Keys(group.Subscriptions)),
@@ -135,14 +139,14 @@ func (s *service) describeGroup(ctx context.Context, group *catalog.Group) (*pb.
 		if queue.Lag > 0 && queue.OldestUnreadAtMs > 0 {
 			age = max(0, time.Since(time.UnixMilli(queue.OldestUnreadAtMs))).Truncate(time.Millisecond)
 		}
-		oldest = max(oldest, age)
+		oldest, detail.Group.Leased = max(oldest, age), detail.Group.Leased+queue.Leased
 		if detail.Group.Lag += queue.Lag; queue.Lost > 0 {
 			detail.Group.Lost[queue.Queue.Topic.Name] += queue.Lost
 		}
 		detail.Queues = append(detail.Queues, &pb.QueueProgress{
 			Topic: queue.Queue.Topic.Name, Queue: int32(queue.Queue.Number),
 			Start: queue.Start, End: queue.End, Cursor: cursorOffset(queue.Cursor),
-			Lag: queue.Lag, LagAge: durationpb.New(age), Lost: queue.Lost,
+			Lag: queue.Lag, LagAge: durationpb.New(age), Lost: queue.Lost, Leased: queue.Leased,
 		})
 	}
 	detail.Group.LagAge = durationpb.New(oldest)

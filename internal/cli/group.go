@@ -39,9 +39,9 @@ func (p *program) getGroup(command *cobra.Command, args []string) error {
 	p.show(response, func() {
 		p.groupTable(response.GetGroup())
 		if len(response.GetQueues()) > 0 {
-			rows := [][]string{nil, {"TOPIC", "QUEUE", "CURSOR", "END", "LAG", "LAG AGE"}}
+			rows := [][]string{nil, {"TOPIC", "QUEUE", "CURSOR", "END", "LAG", "LAG AGE", "LEASED"}}
 			for _, q := range response.GetQueues() {
-				rows = append(rows, row(q.GetTopic(), q.GetQueue(), q.Cursor, q.GetEnd(), q.GetLag(), q.GetLagAge()))
+				rows = append(rows, row(q.GetTopic(), q.GetQueue(), q.Cursor, q.GetEnd(), q.GetLag(), q.GetLagAge(), q.GetLeased()))
 			}
 			p.table(rows)
 		}
@@ -109,6 +109,8 @@ func (p *program) groupTable(groups ...*pb.Group) {
 			}
 		}
 		remark(g.Pause != nil, "is "+describePause(g.GetPause()))
+		remark(g.GetFifo(), "is lent the messages of each key in order")
+		remark(g.GetLeased() > 0, "has "+count(g.GetLeased(), "message")+" on lease")
 		remark(g.RetryMax != nil, "retries a message at most "+count(g.GetRetryMax(), "time"))
 		remark(g.RetryDelays != nil, "retries after "+g.GetRetryDelays())
 		for _, topic := range slices.Sorted(maps.Keys(g.GetLost())) {
@@ -133,10 +135,12 @@ func groupFlags(command *cobra.Command) func() *pb.GroupSettings {
 	paused := flags.Bool("paused", false, "pause the group, with no reason or end; =false resumes it")
 	retryMax := flags.Int32("retry-max", 0, "retry a message `N` times before it becomes a dead letter, whatever its consumers ask for; -1 undoes it")
 	retryDelays := flags.String("retry-delays", "", "wait for each of a `LIST` such as 1s,10s,5m before a retry, and then for the last; '' undoes it")
+	fifo := flags.Bool("fifo", false, "lend the messages of each key in order, to RocketMQ 5, POP and Kafka share consumers; =false undoes it")
 	return func() *pb.GroupSettings {
 		return &pb.GroupSettings{
 			StrictLast: given(command, "strict-last", *strictLast), Paused: given(command, "paused", *paused),
 			RetryMax: given(command, "retry-max", *retryMax), RetryDelays: given(command, "retry-delays", *retryDelays),
+			Fifo: given(command, "fifo", *fifo),
 		}
 	}
 }

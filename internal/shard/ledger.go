@@ -152,7 +152,7 @@ func (s *state) removeLedger(l *ledger, q *queue) {
 	s.changedLendings[l.Queue] = struct{}{}
 }
 
-// forgetLedger is for a cursor that an operator sets: what was settled beyond it is to be read again too.
+// forgetLedger is for a cursor that is set outright: what was settled beyond it is to be read again too.
 func (s *state) forgetLedger(group, queue uint64) {
 	q := s.queues[message.QueueID(queue)]
 	if l := q.ledger(message.GroupID(group)); l != nil {

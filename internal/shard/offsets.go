@@ -22,6 +22,7 @@ func (s *state) commitOffsets(command *shardpb.CommitOffsets) {
 			continue
 		}
 		s.transactions.supersede(command.Group, item.Queue)
+		s.forgetLedger(command.Group, item.Queue)
 		r.Cursor, r.committed = Cursor{}, item.Committed
 		if item.Committed != nil {
 			r.Cursor = s.cursorAt(item.Queue, item.Committed.Offset)

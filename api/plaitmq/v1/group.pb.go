@@ -45,7 +45,10 @@ type Group struct {
 	RetryDelays   *string         `protobuf:"bytes,11,opt,name=retry_delays,json=retryDelays,proto3,oneof" json:"retry_delays,omitempty"`
 	Disagreements []*Disagreement `protobuf:"bytes,12,rep,name=disagreements,proto3" json:"disagreements,omitempty"`
 	// By topic, how many messages were deleted before it had read them.
-	Lost          map[string]int64 `protobuf:"bytes,13,rep,name=lost,proto3" json:"lost,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Lost map[string]int64 `protobuf:"bytes,13,rep,name=lost,proto3" json:"lost,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Fifo bool             `protobuf:"varint,14,opt,name=fifo,proto3" json:"fifo,omitempty"`
+	// How much of the lag consumers have on lease.
+	Leased        int64 `protobuf:"varint,15,opt,name=leased,proto3" json:"leased,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -169,6 +172,20 @@ func (x *Group) GetLost() map[string]int64 {
 		return x.Lost
 	}
 	return nil
+}
+
+func (x *Group) GetFifo() bool {
+	if x != nil {
+		return x.Fifo
+	}
+	return false
+}
+
+func (x *Group) GetLeased() int64 {
+	if x != nil {
+		return x.Leased
+	}
+	return 0
 }
 
 type Pause struct {
@@ -385,7 +402,9 @@ type GroupSettings struct {
 	RetryMax *int32 `protobuf:"varint,3,opt,name=retry_max,json=retryMax,proto3,oneof" json:"retry_max,omitempty"`
 	// The waits before retries, such as "1s,10s,5m"; the last serves all later ones.
 	// Empty is RocketMQ's back-off, as in a new group.
-	RetryDelays   *string `protobuf:"bytes,4,opt,name=retry_delays,json=retryDelays,proto3,oneof" json:"retry_delays,omitempty"`
+	RetryDelays *string `protobuf:"bytes,4,opt,name=retry_delays,json=retryDelays,proto3,oneof" json:"retry_delays,omitempty"`
+	// Consumers that lease messages get those of each key in order.
+	Fifo          *bool `protobuf:"varint,5,opt,name=fifo,proto3,oneof" json:"fifo,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -446,6 +465,13 @@ func (x *GroupSettings) GetRetryDelays() string {
 		return *x.RetryDelays
 	}
 	return ""
+}
+
+func (x *GroupSettings) GetFifo() bool {
+	if x != nil && x.Fifo != nil {
+		return *x.Fifo
+	}
+	return false
 }
 
 // A connected consumer.
@@ -651,6 +677,7 @@ type QueueProgress struct {
 	LagAge *durationpb.Duration `protobuf:"bytes,7,opt,name=lag_age,json=lagAge,proto3" json:"lag_age,omitempty"`
 	// How many messages were deleted before the group had read them.
 	Lost          int64 `protobuf:"varint,8,opt,name=lost,proto3" json:"lost,omitempty"`
+	Leased        int64 `protobuf:"varint,9,opt,name=leased,proto3" json:"leased,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -737,6 +764,13 @@ func (x *QueueProgress) GetLagAge() *durationpb.Duration {
 func (x *QueueProgress) GetLost() int64 {
 	if x != nil {
 		return x.Lost
+	}
+	return 0
+}
+
+func (x *QueueProgress) GetLeased() int64 {
+	if x != nil {
+		return x.Leased
 	}
 	return 0
 }
@@ -1671,7 +1705,7 @@ var File_plaitmq_v1_group_proto protoreflect.FileDescriptor
 const file_plaitmq_v1_group_proto_rawDesc = "" +
 	"\n" +
 	"\x16plaitmq/v1/group.proto\x12\n" +
-	"plaitmq.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19plaitmq/v1/position.proto\"\xcc\x04\n" +
+	"plaitmq.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19plaitmq/v1/position.proto\"\xf8\x04\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1f\n" +
 	"\vstrict_last\x18\x02 \x01(\bR\n" +
@@ -1688,7 +1722,9 @@ const file_plaitmq_v1_group_proto_rawDesc = "" +
 	" \x01(\x05H\x00R\bretryMax\x88\x01\x01\x12&\n" +
 	"\fretry_delays\x18\v \x01(\tH\x01R\vretryDelays\x88\x01\x01\x12>\n" +
 	"\rdisagreements\x18\f \x03(\v2\x18.plaitmq.v1.DisagreementR\rdisagreements\x12/\n" +
-	"\x04lost\x18\r \x03(\v2\x1b.plaitmq.v1.Group.LostEntryR\x04lost\x1a7\n" +
+	"\x04lost\x18\r \x03(\v2\x1b.plaitmq.v1.Group.LostEntryR\x04lost\x12\x12\n" +
+	"\x04fifo\x18\x0e \x01(\bR\x04fifo\x12\x16\n" +
+	"\x06leased\x18\x0f \x01(\x03R\x06leased\x1a7\n" +
 	"\tLostEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01B\f\n" +
@@ -1710,18 +1746,20 @@ const file_plaitmq_v1_group_proto_rawDesc = "" +
 	"expression\x18\x02 \x01(\tR\n" +
 	"expression\x12\x18\n" +
 	"\amembers\x18\x03 \x03(\tR\amembers\x12=\n" +
-	"\fcounts_until\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\vcountsUntil\"\xd6\x01\n" +
+	"\fcounts_until\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\vcountsUntil\"\xf8\x01\n" +
 	"\rGroupSettings\x12$\n" +
 	"\vstrict_last\x18\x01 \x01(\bH\x00R\n" +
 	"strictLast\x88\x01\x01\x12\x1b\n" +
 	"\x06paused\x18\x02 \x01(\bH\x01R\x06paused\x88\x01\x01\x12 \n" +
 	"\tretry_max\x18\x03 \x01(\x05H\x02R\bretryMax\x88\x01\x01\x12&\n" +
-	"\fretry_delays\x18\x04 \x01(\tH\x03R\vretryDelays\x88\x01\x01B\x0e\n" +
+	"\fretry_delays\x18\x04 \x01(\tH\x03R\vretryDelays\x88\x01\x01\x12\x17\n" +
+	"\x04fifo\x18\x05 \x01(\bH\x04R\x04fifo\x88\x01\x01B\x0e\n" +
 	"\f_strict_lastB\t\n" +
 	"\a_pausedB\f\n" +
 	"\n" +
 	"_retry_maxB\x0f\n" +
-	"\r_retry_delays\"\xf1\x03\n" +
+	"\r_retry_delaysB\a\n" +
+	"\x05_fifo\"\xf1\x03\n" +
 	"\x06Member\x12\x1b\n" +
 	"\tclient_id\x18\x01 \x01(\tR\bclientId\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x1a\n" +
@@ -1744,7 +1782,7 @@ const file_plaitmq_v1_group_proto_rawDesc = "" +
 	"\n" +
 	"Assignment\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x16\n" +
-	"\x06queues\x18\x02 \x03(\x05R\x06queues\"\xe5\x01\n" +
+	"\x06queues\x18\x02 \x03(\x05R\x06queues\"\xfd\x01\n" +
 	"\rQueueProgress\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\x05R\x05queue\x12\x14\n" +
@@ -1753,7 +1791,8 @@ const file_plaitmq_v1_group_proto_rawDesc = "" +
 	"\x06cursor\x18\x05 \x01(\x03H\x00R\x06cursor\x88\x01\x01\x12\x10\n" +
 	"\x03lag\x18\x06 \x01(\x03R\x03lag\x122\n" +
 	"\alag_age\x18\a \x01(\v2\x19.google.protobuf.DurationR\x06lagAge\x12\x12\n" +
-	"\x04lost\x18\b \x01(\x03R\x04lostB\t\n" +
+	"\x04lost\x18\b \x01(\x03R\x04lost\x12\x16\n" +
+	"\x06leased\x18\t \x01(\x03R\x06leasedB\t\n" +
 	"\a_cursor\"\x13\n" +
 	"\x11ListGroupsRequest\"?\n" +
 	"\x12ListGroupsResponse\x12)\n" +
