@@ -58,7 +58,7 @@ type LeaseRequest struct {
 
 // Leases is the answer to a LeaseRequest. It can be used again, and then reuses its memory.
 type Leases struct {
-	// Messages are by queue and offset. With Whole they have only their place, and Records their content.
+	// Messages keep the order of each key. With Whole they have only their place, and Records their content.
 	Messages []Leased
 	Records  []message.Stored
 	Token    uint32

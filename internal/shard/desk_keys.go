@@ -7,8 +7,11 @@ const (
 	maxKeyed = 100_000
 	// A key's messages beyond so many are parked: they take a bit each, and are read again when their turn nears.
 	maxLine = 4096
-	// So are all but the first few of a key that has not moved for a while, if it is in the way.
-	minLine, stuckMs = 8, 1000
+	// Lines that are in the way are swept so often, and cut to what they would use in a few times that.
+	sweepMs, sweepsAhead = 1000, 4
+	minLine              = 8
+	// A line that has drained waits no longer than this for others.
+	refillMs = 500
 	// maxParked bounds how far the desk reads in search of other keys.
 	maxParked = 10_000_000
 	// With parked messages, it searches on only while fewer than this are ready.
@@ -28,15 +31,18 @@ type keyOrder struct {
 	parkedCount int64
 	long        int                // lines that have parked messages
 	drained     map[*line]struct{} // those of them that want some back
-	sweptAtMs   int64
+	// refilling lasts until no line is drained.
+	refilling               bool
+	refilledAtMs, sweptAtMs int64
 }
 
 // line is the unsettled messages of one key.
 type line struct {
-	key       uint64
-	offsets   []int64 // the first ones, ascending
-	parked    Bounds  // has the rest; empty if there are none
-	movedAtMs int64
+	key     uint64
+	offsets []int64 // the first ones, ascending
+	parked  Bounds  // has the rest; empty if there are none
+	moved   int     // since the last sweep
+	swept   bool
 }
 
 func (l *line) isLong() bool { return l.parked.Start < l.parked.End }
@@ -109,7 +115,7 @@ func (d *desk) advanceKeys(settled Bounds) {
 				l.offsets = slices.Delete(l.offsets, at, at+1)
 				continue
 			}
-			if l.offsets, l.movedAtMs = l.offsets[1:], d.s.clockMs; len(l.offsets) > 0 && !settled.has(l.offsets[0]) {
+			if l.offsets, l.moved = l.offsets[1:], l.moved+1; len(l.offsets) > 0 && !settled.has(l.offsets[0]) {
 				d.putBack(l.offsets[0])
 			}
 			if l.isLong() && len(l.offsets) < k.quota()/2 {
@@ -124,19 +130,20 @@ func (d *desk) advanceKeys(settled Bounds) {
 	k.parked.Remove(settled)
 }
 
-// sweep makes room by parking what waits behind stuck messages.
+// sweep makes room by parking what waits behind slow and stuck messages. It passes over a line once, to learn its pace.
 func (k *keyOrder) sweep(nowMs int64) {
 	k.sweptAtMs = nowMs
 	for _, l := range k.lines {
-		if len(l.offsets) <= minLine || nowMs < l.movedAtMs+stuckMs {
+		keep, known := max(minLine, sweepsAhead*l.moved), l.swept
+		if l.moved, l.swept = 0, true; !known || len(l.offsets) <= keep {
 			continue
 		}
-		for _, offset := range l.offsets[minLine:] {
+		for _, offset := range l.offsets[keep:] {
 			delete(k.keyed, offset)
 			k.all.Remove(single(offset))
 			k.park(l, offset)
 		}
-		l.offsets = slices.Clone(l.offsets[:minLine])
+		l.offsets = slices.Clone(l.offsets[:keep])
 		delete(k.drained, l)
 	}
 }
@@ -146,16 +153,28 @@ func (d *desk) hasUnseen() bool {
 	return d.l.open.next(d.seen) < d.q.stable() && k.parkedCount < maxParked && (k.parkedCount == 0 || d.readyCount < plentyReady)
 }
 
+// refillDueMs lets lines that drain wait for each other, as one read serves them all.
+func (d *desk) refillDueMs() int64 {
+	switch k := d.keys; {
+	case len(k.drained) == 0:
+		return endless
+	case k.refilling || d.readyCount == 0 || 2*len(k.drained) >= k.long:
+		return 0
+	}
+	return d.keys.refilledAtMs + refillMs
+}
+
 // keysDueMs is when the desk needs Unkeyed to be called.
 func (d *desk) keysDueMs() int64 {
 	switch k := d.keys; {
 	case k == nil:
-	case len(k.drained) > 0 || len(k.keyed) < maxKeyed && d.hasUnseen():
+		return endless
+	case len(k.keyed) < maxKeyed && d.hasUnseen():
 		return 0
 	case d.readyCount == 0 && d.hasUnseen():
-		return k.sweptAtMs + stuckMs
+		return min(k.sweptAtMs+sweepMs, d.refillDueMs())
 	}
-	return endless
+	return d.refillDueMs()
 }
 
 // Keyed is a message's offset, and a hash of what it is ordered by.
@@ -179,11 +198,13 @@ func (s *Shard) Unkeyed(id LedgerID) (reads []KeyRead) {
 		k, nowMs := d.keys, d.s.nowMs()
 		if k == nil {
 			return
-		} else if len(k.keyed) >= maxKeyed && d.readyCount == 0 && nowMs >= k.sweptAtMs+stuckMs {
+		} else if len(k.keyed) >= maxKeyed && d.readyCount == 0 && nowMs >= k.sweptAtMs+sweepMs {
 			k.sweep(nowMs)
 		}
-		if parked := k.wantedBack(); len(parked) > 0 {
-			reads = append(reads, KeyRead{parked, d.FIFO, d, true})
+		if d.refillDueMs() <= nowMs {
+			if parked := k.wantedBack(); len(parked) > 0 {
+				reads, k.refilling = append(reads, KeyRead{parked, d.FIFO, d, true}), true
+			}
 		}
 		if from := d.l.open.next(d.seen); len(k.keyed) < maxKeyed && d.hasUnseen() {
 			reads = append(reads, KeyRead{[]Bounds{{from, from + KeysPerRead}}, d.FIFO, d, false})
@@ -240,14 +261,14 @@ func (s *Shard) Describe(read KeyRead, until int64, messages []Keyed) {
 }
 
 func (d *desk) lineUp(messages []Keyed) {
-	k, nowMs := d.keys, d.s.nowMs()
+	k := d.keys
 	for _, m := range messages {
 		if !d.l.open.has(m.Offset) {
 			continue
 		}
 		l := k.lines[m.Key]
 		if l == nil {
-			l = &line{key: m.Key, movedAtMs: nowMs}
+			l = &line{key: m.Key}
 			k.lines[m.Key] = l
 		} else {
 			d.take(single(m.Offset))
@@ -283,4 +304,5 @@ func (d *desk) unpark(read Bounds, messages []Keyed) {
 			k.endIfShort(l)
 		}
 	}
+	k.refilling, k.refilledAtMs = len(k.drained) > 0, d.s.nowMs()
 }
