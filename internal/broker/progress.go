@@ -59,6 +59,14 @@ func (s *Session) Progress(ctx context.Context, g *catalog.Group) ([]Progress, e
 	return all, nil
 }
 
+// ProgressIn is Progress for one queue, which the group need not read.
+func (s *Session) ProgressIn(ctx context.Context, g *catalog.Group, q Queue) (Progress, error) {
+	if _, err := s.Status(ctx, q); err != nil { // which confirms the leader
+		return Progress{}, err
+	}
+	return s.queueProgress(ctx, g, q)
+}
+
 func (b *Broker) groupCursors(ctx context.Context, g *catalog.Group) (map[message.QueueID]Cursor, error) {
 	all := map[message.QueueID]Cursor{}
 	for _, in := range b.cluster.Shards() {

@@ -145,6 +145,7 @@ func (n *Node) serve(ctx context.Context, b *broker.Broker, version string) erro
 	remoting, err := rocketmq.Start(rocketmq.Options{
 		Broker: b, Presence: present, Logger: n.logger, Metrics: n.metrics,
 		NameServer: n.ports.nameServer, Lanes: n.ports.lanes, Advertise: n.settings.Advertise, Version: version,
+		AsyncFlush: n.settings.Flush == "async",
 	})
 	if err != nil {
 		return err

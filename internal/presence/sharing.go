@@ -53,6 +53,7 @@ func (r *Registry) Share(c *cluster.Cluster) (stop func()) {
 	r.sharing = &sharing{cluster: c, ctx: ctx, run: rand.Uint64() | 1, started: time.Now(), links: map[uint64]*link{}}
 	r.mu.Unlock()
 	cluster.Handle(c, methodAnnounce, r.receive)
+	cluster.Handle(c, methodAsk, r.askHere)
 	var workers sync.WaitGroup
 	workers.Go(func() {
 		for ok := true; ok; ok = pause(ctx, lookInterval, nil) {

@@ -111,3 +111,12 @@ func (c *conn) laneAddress(l lane, lanes []broker.Lane) (string, error) {
 	host, port := at.locate(l, c.remote.Addr(), anyHost)
 	return net.JoinHostPort(host, strconv.Itoa(port)), nil
 }
+
+// ownAddress is where routes send this client for the lane that it is connected to.
+func (c *conn) ownAddress() (string, error) {
+	lanes := c.server.options.Broker.Lanes()
+	if int(c.lane) >= len(lanes) {
+		return "", fmt.Errorf("%w: the cluster has no broker %s", errBadRequest, c.lane.name())
+	}
+	return c.laneAddress(c.lane, lanes)
+}

@@ -56,6 +56,7 @@ type conn struct {
 	work                    sync.WaitGroup // the queues' goroutines, and send rounds
 	roundsInFlight          atomic.Int32
 	lastOpaque              atomic.Int32 // of the server's own requests
+	questions               questions
 	aborted, warned         atomic.Bool
 
 	// mu is never held across a call to the broker or to presence, which call back.
@@ -107,6 +108,7 @@ func (c *conn) serve() {
 	err := c.readRequests()
 	c.flushSends()
 	c.in.Release()
+	c.questions.end()
 	c.server.requesters.CompareAndDelete(c.requester, c)
 	switch {
 	case c.server.isClosing(), errors.Is(err, io.EOF):

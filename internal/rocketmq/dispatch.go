@@ -17,7 +17,9 @@ const (
 	requestCheck      = 39  // to clients
 	requestRebalance  = 40  // to clients
 	requestSetOffsets = 220 // to clients
-	requestClientInfo = 307 // to clients
+	requestPositions  = 221 // to clients
+	requestClientInfo = 307 // to clients, and from tools
+	requestConsume    = 309 // to clients, and from tools
 	requestPushReply  = 326 // to clients
 )
 
@@ -40,11 +42,13 @@ var requestKinds = []requestKind{
 	{106, "cluster_info", nameServerPort, synced((*conn).clusterInfo), "`clusterList`, and every command with `-c`"},
 	{206, "topic_list", nameServerPort, synced((*conn).topicList), "`topicList`"},
 	{224, "cluster_topic_list", nameServerPort, synced((*conn).clusterTopicList), "The topics of a cluster"},
+	{304, "system_topic_list", nameServerPort, atOnce((*conn).systemTopics), "The names that are not users' topics"},
 	{216, "delete_route", nameServerPort, queued((*conn).deleteTopic), "`deleteTopic`; deletes the topic itself"},
 	{100, "put_value", nameServerPort, queued((*conn).putValue), "`updateKvConfig`, `updateOrderConf`, `updateTopic -o`"},
 	{101, "get_value", nameServerPort, synced((*conn).value), "One key-value setting; `updateOrderConf -m get`"},
 	{102, "delete_value", nameServerPort, queued((*conn).deleteValue), "`deleteKvConfig`, `updateOrderConf -m delete`"},
 	{219, "list_values", nameServerPort, synced((*conn).values), "The key-value settings of a namespace"},
+	{319, "nameserver_settings", nameServerPort, atOnce((*conn).nameServerSettings), "`getNamesrvConfig`"},
 
 	{requestSend, "send", brokerPort, (*conn).send, "A send"},
 	{requestSendShort, "send_v2", brokerPort, (*conn).send, "A send with short field names"},
@@ -70,23 +74,41 @@ var requestKinds = []requestKind{
 	{30, "max_offset", brokerPort, queued((*conn).maxOffset), "A queue's end"},
 	{31, "min_offset", brokerPort, queued((*conn).minOffset), "A queue's start"},
 	{32, "earliest_time", brokerPort, queued((*conn).earliestTime), "When a queue's first message was stored"},
-	{222, "reset_offsets", brokerPort, queued((*conn).resetOffsets), "`resetOffsetByTime`, with or without live members"},
-	{12, "find_by_key", brokerPort, queued((*conn).findByKey), "`queryMsgByKey`, `queryMsgByUniqueKey`"},
+	{222, "reset_offsets", brokerPort, queued((*conn).resetOffsets), "`resetOffsetByTime`, `skipAccumulatedMessage`; with or without live members"},
+	{314, "clone_offsets", brokerPort, synced((*conn).cloneOffsets), "Resets a group to the positions of another"},
+	{12, "find_by_key", brokerPort, queued((*conn).findByKey), "`queryMsgByKey`, `queryMsgByUniqueKey`, `queryMsgTraceById`"},
 	{33, "find_by_id", brokerPort, queued((*conn).findByID), "`queryMsgById`"},
 
-	{17, "put_topic", brokerPort, queued((*conn).putTopic), "`updateTopic`"},
+	{17, "put_topic", brokerPort, queued((*conn).putTopic), "`updateTopic`, `updateTopicPerm`"},
+	{18, "put_topics", brokerPort, synced((*conn).putTopics), "`updateTopicList`"},
 	{215, "delete_topic", brokerPort, queued((*conn).deleteTopic), "`deleteTopic`"},
+	{5002, "delete_topics", brokerPort, queued((*conn).deleteTopics), "Deletes a list of topics"},
 	{351, "topic_config", brokerPort, synced((*conn).topicConfig), "One topic's settings"},
-	{21, "topic_configs", brokerPort, synced((*conn).topicConfigs), "Every topic's settings"},
+	{21, "topic_configs", brokerPort, synced((*conn).topicConfigs), "Every topic's settings; `exportMetadata`"},
+	{305, "system_topics", brokerPort, atOnce((*conn).systemTopics), "As 304"},
 	{202, "topic_status", brokerPort, synced((*conn).topicStatus), "`topicStatus`"},
 	{300, "topic_groups", brokerPort, synced((*conn).topicGroups), "The groups that read a topic"},
 	{200, "put_group", brokerPort, queued((*conn).putGroup), "`updateSubGroup`"},
+	{225, "put_groups", brokerPort, queued((*conn).putGroups), "`updateSubGroupList`"},
 	{207, "delete_group", brokerPort, queued((*conn).deleteGroup), "`deleteSubGroup`"},
+	{5003, "delete_groups", brokerPort, queued((*conn).deleteGroups), "Deletes a list of groups"},
+	{353, "group_ban", brokerPort, synced((*conn).groupBan), "Shows or changes whether a group may read a topic"},
 	{352, "group_config", brokerPort, synced((*conn).groupConfig), "One group's settings"},
-	{201, "group_configs", brokerPort, synced((*conn).groupConfigs), "Every group's settings"},
-	{208, "group_progress", brokerPort, synced((*conn).groupProgress), "`consumerProgress`"},
+	{201, "group_configs", brokerPort, synced((*conn).groupConfigs), "Every group's settings and bans; `getConsumerConfig`, `exportMetadata`"},
+	{208, "group_progress", brokerPort, synced((*conn).groupProgress), "`consumerProgress`, `cloneGroupOffset`"},
+	{317, "all_progress", brokerPort, synced((*conn).allProgress), "`brokerConsumeStats`"},
+	{43, "all_offsets", brokerPort, synced((*conn).allOffsets), "Every group's positions"},
+	{303, "time_spans", brokerPort, synced((*conn).timeSpans), "The times that a topic's queues span, and where in them a group is"},
+	{343, "group_topics", brokerPort, synced((*conn).groupTopics), "The topics that a group reads"},
+	{345, "group_subscription", brokerPort, queued((*conn).groupSubscription), "A connected group's filter on a topic"},
+	{requestClientInfo, "running_info", brokerPort, sideBySide((*conn).runningInfo), "`consumerStatus`, `consumerProgress -s`; answered by the consumer"},
+	{223, "consumer_positions", brokerPort, sideBySide((*conn).consumerPositions), "The positions that members hold in memory; answered by them"},
+	{requestConsume, "consume_directly", brokerPort, sideBySide((*conn).consumeDirectly), "`queryMsgById -g -d`, and the dashboard's resend; answered by the consumer"},
 	{203, "consumer_connections", brokerPort, queued((*conn).consumerConnections), "`consumerConnection`"},
 	{204, "producer_connections", brokerPort, queued((*conn).producerConnections), "`producerConnection`"},
+	{328, "producer_list", brokerPort, queued((*conn).producerList), "`producer`"},
+	{315, "traffic", brokerPort, synced((*conn).trafficStats), "`statsAll`, `exportMetrics`"},
+	{26, "broker_settings", brokerPort, queued((*conn).brokerSettings), "`getBrokerConfig`, `exportConfigs`"},
 	{28, "broker_status", brokerPort, queued((*conn).brokerStatus), "`brokerStatus`, `clusterList`"},
 }
 
@@ -106,7 +128,8 @@ func (c *conn) handleFrame(data []byte) error {
 		return err
 	}
 	if f.Flag&remoting.FlagResponse != 0 {
-		return nil // to a probe, for which any bytes will do
+		c.questions.take(f)
+		return nil
 	}
 	position, known := kindByCode[f.Code]
 	if !known {

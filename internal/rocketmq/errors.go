@@ -7,6 +7,7 @@ import (
 
 	"github.com/plaitmq/plaitmq/internal/broker"
 	format "github.com/plaitmq/plaitmq/internal/format/rocketmq"
+	"github.com/plaitmq/plaitmq/internal/presence"
 )
 
 // Response codes.
@@ -27,6 +28,7 @@ const (
 	codeNoSubscription = 24
 	codeNoGroup        = 26
 	codeNotOnline      = 206
+	codeNoAnswer       = 207
 )
 
 var (
@@ -39,6 +41,7 @@ var (
 	errNoSubscription = errors.New("subscription unknown")
 	errNoMembers      = errors.New("no member is connected")
 	errNotOnline      = errors.New("the group is not online")
+	errNoAnswer       = errors.New("the consumer did not answer in time")
 	errDuplicateID    = errors.New("duplicate client id")
 	errShuttingDown   = errors.New("the broker is shutting down")
 	errBehind         = errors.New("this node cannot reach a majority of the cluster; see `plaitmq cluster status`")
@@ -73,6 +76,8 @@ var wireCodes = []struct {
 	{errBadFilter, codeBadFilter},
 	{errNoSubscription, codeNoSubscription},
 	{errNotOnline, codeNotOnline},
+	{presence.ErrNotConnected, codeNotOnline},
+	{errNoAnswer, codeNoAnswer},
 	{errDuplicateID, codeDenied},
 	{errShuttingDown, codeUnavailable},
 	{errBehind, codeUnavailable},
@@ -80,6 +85,9 @@ var wireCodes = []struct {
 }
 
 func wireCode(err error) int32 {
+	if relayed, ok := errors.AsType[*answer](err); ok {
+		return relayed.Code
+	}
 	for _, known := range wireCodes {
 		if errors.Is(err, known.err) {
 			return known.code

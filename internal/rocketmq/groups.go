@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/catalog"
@@ -27,10 +25,11 @@ type groupSettings struct {
 }
 
 type groupConfig struct {
-	Name       string `json:"groupName"`
-	Enabled    bool   `json:"consumeEnable"`
-	MaxRetries int64  `json:"retryMaxTimes"`
-	Orderly    bool   `json:"consumeMessageOrderly"`
+	Name       string       `json:"groupName"`
+	Enabled    bool         `json:"consumeEnable"`
+	MaxRetries int64        `json:"retryMaxTimes"`
+	Orderly    bool         `json:"consumeMessageOrderly"`
+	Waits      *retryPolicy `json:"groupRetryPolicy,omitempty"`
 	groupSettings
 }
 
@@ -67,9 +66,13 @@ func (c *conn) putGroup(ctx context.Context, r *request) (response, error) {
 	if err := r.decodeBody(&config); err != nil {
 		return response{}, err
 	}
+	return response{}, c.storeGroup(ctx, config)
+}
+
+func (c *conn) storeGroup(ctx context.Context, config groupConfig) error {
 	spec := broker.GroupSpec{Name: config.Name, Paused: !config.Enabled, Attributes: map[string]string{}}
 	if err := c.session.Sync(ctx); err != nil {
-		return response{}, err
+		return err
 	}
 	if old := c.session.KnownGroup(config.Name); old != nil {
 		spec.StrictLast = old.StrictLast
@@ -77,7 +80,7 @@ func (c *conn) putGroup(ctx context.Context, r *request) (response, error) {
 	}
 	settings, err := json.Marshal(config.groupSettings)
 	if err != nil {
-		return response{}, err
+		return err
 	}
 	spec.Attributes[settingsAttribute] = string(settings)
 	if delete(spec.Attributes, broker.FIFOAttribute); config.Orderly {
@@ -87,10 +90,13 @@ func (c *conn) putGroup(ctx context.Context, r *request) (response, error) {
 	if delete(spec.Attributes, broker.MaxRetriesAttribute); config.MaxRetries != broker.DefaultMaxRetries && config.MaxRetries >= 0 {
 		spec.Attributes[broker.MaxRetriesAttribute] = strconv.FormatInt(config.MaxRetries, 10)
 	}
-	if _, err := c.session.PutGroup(ctx, spec); err != nil {
-		return response{}, err
+	if delays := config.Waits.delays(); delays != "" {
+		spec.Attributes[broker.RetryDelaysAttribute] = delays
 	}
-	return response{}, c.ensureRetryTopic(ctx, config.Name)
+	if _, err := c.session.PutGroup(ctx, spec); err != nil {
+		return err
+	}
+	return c.ensureRetryTopic(ctx, config.Name)
 }
 
 func (c *conn) deleteGroup(ctx context.Context, r *request) (response, error) {
@@ -98,17 +104,23 @@ func (c *conn) deleteGroup(ctx context.Context, r *request) (response, error) {
 	if r.err != nil {
 		return response{}, r.err
 	}
+	return response{}, c.dropGroup(ctx, name)
+}
+
+func (c *conn) dropGroup(ctx context.Context, name string) error {
 	if err := c.session.DeleteGroup(ctx, name); !errors.Is(err, broker.ErrNoGroup) {
-		return response{}, err
+		return err
 	}
-	return response{}, nil
+	return nil
 }
 
 func (c *conn) describeGroup(group *catalog.Group) (groupConfig, error) {
 	config := defaultGroupConfig
 	config.Name, config.Enabled, config.Orderly = group.Name, c.session.PauseOf(group) == nil, broker.IsFIFO(group)
-	if policy, err := broker.ParseRetryPolicy(group.Attributes); err == nil && policy.Max >= 0 {
-		config.MaxRetries = policy.Max
+	if policy, err := broker.ParseRetryPolicy(group.Attributes); err == nil {
+		if config.Waits = describeDelays(policy.Delays); policy.Max >= 0 {
+			config.MaxRetries = policy.Max
+		}
 	}
 	if text, ok := group.Attributes[settingsAttribute]; ok {
 		if err := json.Unmarshal([]byte(text), &config.groupSettings); err != nil {
@@ -139,36 +151,39 @@ func (c *conn) groupConfig(_ context.Context, r *request) (response, error) {
 }
 
 func (c *conn) groupConfigs(context.Context, *request) (response, error) {
-	table := object{}
+	table, bans := object{}, object{}
 	for _, group := range c.session.Groups() {
 		config, err := c.describeGroup(group)
 		if err != nil {
 			return response{}, err
 		}
 		table[group.Name] = config
+		if topics := broker.BannedTopics(group); topics != nil {
+			banned := object{}
+			for _, topic := range topics {
+				banned[topic] = permRead
+			}
+			bans[group.Name] = banned
+		}
 	}
-	return jsonResponse(object{"subscriptionGroupTable": table})
+	return jsonResponse(object{"subscriptionGroupTable": table, "forbiddenTable": bans})
 }
 
-func (c *conn) groupProgress(ctx context.Context, r *request) (response, error) {
-	group, err := c.namedGroup(r, "consumerGroup")
+// groupBan shows whether a group may read a topic, after changing that if the request says so.
+func (c *conn) groupBan(ctx context.Context, r *request) (response, error) {
+	topic := r.text("topic")
+	group, err := c.namedGroup(r, "group")
 	if err != nil {
 		return response{}, err
 	}
-	progress, err := c.session.Progress(ctx, group)
-	if err != nil {
-		return response{}, err
-	}
-	wanted := strings.FieldsFunc(r.fields["topic"]+";"+r.fields["topicList"], func(r rune) bool { return r == ';' })
-	var table queueTable
-	for _, p := range progress {
-		if lane(p.Queue.Lane()) != c.lane || len(wanted) > 0 && !slices.Contains(wanted, p.Queue.Topic.Name) {
-			continue
+	switch readable := r.fields["readable"]; readable {
+	case "":
+	case "true", "false":
+		if group, err = c.session.SetBan(ctx, group, topic, readable == "false"); err != nil {
+			return response{}, err
 		}
-		position := p.End - p.Lag
-		table.add(nameOf(p.Queue), object{
-			"brokerOffset": p.End, "consumerOffset": position, "pullOffset": position, "lastTimestamp": p.LastReadAtMs,
-		})
+	default:
+		return response{}, fmt.Errorf("%w: readable is %q; give true or false", errBadRequest, readable)
 	}
-	return table.response()
+	return jsonResponse(object{"group": group.Name, "topic": topic, "readable": !broker.IsBanned(group, topic)})
 }

@@ -108,7 +108,7 @@ func (c *conn) handleLargeFrame(headerEnd, frameEnd int) error {
 		return err
 	}
 	refusal := c.checkBodySize(frameEnd - headerEnd)
-	if !isSend(peeked.Code) {
+	if !isSend(peeked.Code) || peeked.Flag&remoting.FlagResponse != 0 {
 		pool, refusal = c.server.budgets.control, checkControlSize(frameEnd-headerEnd)
 	}
 	if refusal == nil {
@@ -117,7 +117,11 @@ func (c *conn) handleLargeFrame(headerEnd, frameEnd int) error {
 	if refusal == nil {
 		return c.readLargeFrame(start, frameEnd, pool)
 	}
-	c.refuse(peeked.Header, refusal)
+	if peeked.Flag&remoting.FlagResponse != 0 {
+		c.questions.fail(peeked.Opaque, refusal)
+	} else {
+		c.refuse(peeked.Header, refusal)
+	}
 	_, err := io.CopyN(io.Discard, c.socket, int64(frameEnd-len(start)))
 	return err
 }

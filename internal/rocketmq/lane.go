@@ -33,6 +33,11 @@ func (l lane) below(topic *catalog.Topic, first int) int {
 func (l lane) readQueues(topic *catalog.Topic) int  { return l.below(topic, topic.ReadQueues) }
 func (l lane) writeQueues(topic *catalog.Topic) int { return l.below(topic, topic.WriteQueues) }
 
+// firstLane is the one that a topic's route begins with.
+func firstLane(topic *catalog.Topic) lane {
+	return lane(slices.IndexFunc(topic.Lanes[:], func(numbers []int) bool { return len(numbers) > 0 }))
+}
+
 func (l lane) queue(topic *catalog.Topic, id int64) (broker.Queue, error) {
 	numbers := topic.Lanes[l]
 	if id < 0 || id >= int64(len(numbers)) {

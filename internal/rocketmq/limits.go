@@ -14,11 +14,13 @@ const (
 	maxControlBody   = 4 << 20 // of any request but a send
 	maxBodyObjects   = 32768
 	maxClientIDBytes = 255
+	maxListed        = 1000 // topics or groups that one request changes
 
 	maxGroupsPerConn      = 1024
 	maxSubscriptions      = 1024  // of one member
 	maxWaitingPulls       = 16384 // parked or queued
 	maxQueuedRequests     = 1024  // in each of a connection's queues
+	maxOpenQuestions      = 16    // that tools have put to one consumer
 	maxQueuedRequestBytes = 2 * maxControlBody
 
 	// A connection's further send-backs, recalls and replies wait.
@@ -48,6 +50,7 @@ type limits struct {
 	hold     time.Duration // waiting for memory, before a request is refused
 	request  time.Duration // for a queued request's calls to the broker
 	probe    time.Duration // for the holder of a contested client id to show life
+	question time.Duration // for a consumer to answer a tool; shorter than request
 	stray    time.Duration // for a client that was given a route to connect
 	shutdown time.Duration
 }
@@ -67,6 +70,7 @@ var defaultLimits = limits{
 	hold:     2500 * time.Millisecond,
 	request:  10 * time.Second,
 	probe:    3 * time.Second,
+	question: 9 * time.Second,
 	stray:    10 * time.Second,
 	shutdown: 3 * time.Second,
 }

@@ -49,6 +49,9 @@ func (c *conn) findByKey(ctx context.Context, r *request) (response, error) {
 	if r.err != nil {
 		return response{}, r.err
 	}
+	if index := r.fields["indexType"]; index != "" && index != "K" && index != "U" {
+		return response{}, fmt.Errorf("%w: a lookup by index type %.20q; keys and message ids are indexed", errUnsupported, index)
+	}
 	var err error
 	if query.Topic, err = c.session.Topic(topicName); err != nil {
 		return response{}, err

@@ -195,6 +195,36 @@ func describeMember(m presence.Member, body, subscriptions object) {
 	}
 }
 
+// groupSubscription has no subscriptionData unless a member that subscribes is connected.
+func (c *conn) groupSubscription(_ context.Context, r *request) (response, error) {
+	group, topic := r.text("group"), r.text("topic")
+	if r.err != nil {
+		return response{}, r.err
+	}
+	subscriptions := object{}
+	for _, m := range c.server.options.Presence.Members(group) {
+		if m.Protocol == protocol {
+			describeMember(m, object{}, subscriptions)
+		}
+	}
+	return jsonResponse(object{"group": group, "topic": topic, "subscriptionData": subscriptions[topic]})
+}
+
+func (c *conn) producerList(context.Context, *request) (response, error) {
+	table := object{}
+	for _, group := range c.server.options.Presence.ProducerGroups() {
+		producers := describeConnections(c.server.options.Presence.Producers(group))
+		for _, producer := range producers {
+			producer["remoteIP"] = producer["clientAddr"]
+			delete(producer, "clientAddr")
+		}
+		if producers != nil {
+			table[group] = producers
+		}
+	}
+	return jsonResponse(object{"data": table})
+}
+
 func (c *conn) producerConnections(_ context.Context, r *request) (response, error) {
 	group := r.text("producerGroup")
 	if r.err != nil {

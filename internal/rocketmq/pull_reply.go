@@ -70,9 +70,13 @@ func newPullReply(c *conn, p *pull) *pullReply {
 	}
 	r.conn, r.out, r.place = c, pullBuffers.Get(), c.placeIn(p.queue)
 	r.out.Bytes = slices.Grow(r.out.Bytes, pullHeaderRoom)[:pullHeaderRoom]
-	r.zlibOnly = p.header.Language != remoting.Java || p.header.Version < firstJavaWithCodecs
+	r.zlibOnly = knowsOnlyZlib(p.header)
 	r.fullAt = p.reservation()
 	return r
+}
+
+func knowsOnlyZlib(client remoting.Header) bool {
+	return client.Language != remoting.Java || client.Version < firstJavaWithCodecs
 }
 
 func (r *pullReply) release() {

@@ -128,13 +128,17 @@ func (c *conn) writeFrame(h remoting.Header, content response) {
 
 // ask sends the client a request of the server's own.
 func (c *conn) ask(code, flag int32, content response) (sent bool) {
+	return c.askWith(c.lastOpaque.Add(1), code, flag, content)
+}
+
+func (c *conn) askWith(opaque, code, flag int32, content response) (sent bool) {
 	c.mu.Lock()
 	headerFormat := c.client.Format
 	c.mu.Unlock()
 	// Nobody waits for a notice, so nothing else would bound those to a stalled client.
 	if sent = c.out.IsBelow(maxBacklogBytes) && !c.aborted.Load(); sent {
 		c.writeFrame(remoting.Header{
-			Format: headerFormat, Code: code, Version: serverVersion, Opaque: c.lastOpaque.Add(1), Flag: flag,
+			Format: headerFormat, Code: code, Version: serverVersion, Opaque: opaque, Flag: flag,
 		}, content)
 	}
 	return sent

@@ -33,11 +33,11 @@ func (c *conn) resetOffsets(ctx context.Context, r *request) (response, error) {
 			return response{}, err
 		}
 	}
-	var table queueTable
+	var table oddObject
 	for _, p := range positions {
 		table.add(nameOf(p.Queue), p.Offset)
 	}
-	result, err := table.response()
+	result, err := table.as("offsetTable").response()
 	if err != nil {
 		return response{}, err
 	}

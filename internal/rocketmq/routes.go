@@ -125,3 +125,15 @@ func (c *conn) clusterTopicList(ctx context.Context, r *request) (response, erro
 	}
 	return c.topicList(ctx, r)
 }
+
+// systemTopics lists the names that have a route without anyone having made a topic.
+func (c *conn) systemTopics(context.Context, *request) (response, error) {
+	names := []string{clusterName, replyTopic, traceTopic}
+	if c.server.options.Broker.AutoCreateTopics() {
+		names = append(names, templateTopic)
+	}
+	for l := range lane(len(c.server.options.Broker.Lanes())) {
+		names = append(names, l.name())
+	}
+	return jsonResponse(object{"topicList": names})
+}

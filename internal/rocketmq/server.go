@@ -28,7 +28,7 @@ import (
 	"github.com/plaitmq/plaitmq/internal/socket"
 )
 
-// Options is what a server needs. Only Advertise may be left empty.
+// Options is what a server needs. Only Advertise and AsyncFlush may be left empty.
 type Options struct {
 	Broker   *broker.Broker
 	Presence *presence.Registry
@@ -40,6 +40,8 @@ type Options struct {
 	// Advertise is where routes send clients. The node must also publish it to the others.
 	Advertise advertise.List
 	Version   string
+	// AsyncFlush is shown to tools.
+	AsyncFlush bool
 }
 
 // Server serves RocketMQ clients until it is closed.

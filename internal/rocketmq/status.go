@@ -43,6 +43,7 @@ func (c *conn) brokerStatus(ctx context.Context, _ *request) (response, error) {
 		"putTps":             fmt.Sprintf("%.2f", in),
 		"getTransferredTps":  fmt.Sprintf("%.2f", out),
 		"getTransferedTps":   fmt.Sprintf("%.2f", out), // as 4.9 spells it
+		"getTotalTps":        fmt.Sprintf("%.2f", out),
 		"commitLogDiskRatio": fmt.Sprintf("%.4f", usage.DiskUsedRatio),
 		"commitLogBytes":     strconv.FormatInt(usage.LogBytes, 10),
 		"commitLogSegments":  strconv.Itoa(usage.Segments),

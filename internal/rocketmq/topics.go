@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 
 	"github.com/plaitmq/plaitmq/internal/broker"
@@ -15,30 +16,76 @@ import (
 
 var errLongTopic = fmt.Errorf("%w topic name: RocketMQ clients can read none above %d characters", broker.ErrInvalid, format.MaxTopicBytes)
 
-// putTopic gives every lane the counts, whichever one is asked.
+// orderAttribute keeps a topic's order flag, which only tools look at.
+const orderAttribute = "rocketmq.order"
+
+func isOrdered(topic *catalog.Topic) bool { return topic.Attributes[orderAttribute] == "true" }
+
+// topicConfig is a topic as one broker has it.
+type topicConfig struct {
+	Name        string `json:"topicName"`
+	ReadQueues  int64  `json:"readQueueNums"`
+	WriteQueues int64  `json:"writeQueueNums"`
+	Perm        int64  `json:"perm"`
+	Ordered     bool   `json:"order"`
+	// In a request, "-name" removes an attribute, and "+name" or the name alone sets it.
+	Attributes map[string]string `json:"attributes"`
+}
+
 func (c *conn) putTopic(ctx context.Context, r *request) (response, error) {
-	read, write := r.number("readQueueNums"), r.number("writeQueueNums")
-	name, perm := r.text("topic"), r.numberOr("perm", permRead|permWrite)
+	config := topicConfig{
+		ReadQueues: r.number("readQueueNums"), WriteQueues: r.number("writeQueueNums"),
+		Name: r.text("topic"), Perm: r.numberOr("perm", permRead|permWrite), Ordered: r.fields["order"] == "true",
+	}
 	if r.err != nil {
 		return response{}, r.err
 	}
-	if name == templateTopic {
-		return response{}, fmt.Errorf("%w: the name %s is reserved", errBadRequest, templateTopic)
+	var err error
+	if config.Attributes, err = parseAttributeChanges(r.fields["attributes"]); err != nil {
+		return response{}, err
 	}
-	_, err := c.session.CreateOrChangeTopic(ctx, name, func(old *catalog.Topic, spec *broker.TopicSpec) error {
+	return response{}, c.storeTopic(ctx, config)
+}
+
+// storeTopic gives every lane the counts, whichever one is asked.
+func (c *conn) storeTopic(ctx context.Context, config topicConfig) error {
+	_, err := c.session.CreateOrChangeTopic(ctx, config.Name, func(old *catalog.Topic, spec *broker.TopicSpec) error {
 		// Read here, where the catalog is current: counts from too few lanes would take queues away.
-		lanes := len(c.server.options.Broker.Lanes())
-		if most := int64(broker.MaxQueuesPerTopic / lanes); min(read, write) < 1 || max(read, write) > most {
-			return fmt.Errorf("%w: %d read and %d write queues; a topic has 1 to %d on each broker", errBadRequest, read, write, most)
-		}
-		if old == nil && len(name) > format.MaxTopicBytes {
-			return errLongTopic
-		}
-		spec.ReadQueues, spec.WriteQueues = queuesFor(old, int(read), lanes), queuesFor(old, int(write), lanes)
-		spec.Readable, spec.Writable = perm&permRead != 0, perm&permWrite != 0
-		return editAttributes(spec.Attributes, r.fields["attributes"])
+		return config.applyTo(old, spec, len(c.server.options.Broker.Lanes()))
 	})
-	return response{}, err
+	return err
+}
+
+func (t *topicConfig) applyTo(old *catalog.Topic, spec *broker.TopicSpec, lanes int) error {
+	switch most := int64(broker.MaxQueuesPerTopic / lanes); {
+	case t.Name == templateTopic:
+		return fmt.Errorf("%w: the name %s is reserved", errBadRequest, templateTopic)
+	case min(t.ReadQueues, t.WriteQueues) < 1 || max(t.ReadQueues, t.WriteQueues) > most:
+		return fmt.Errorf("%w: %d read and %d write queues; a topic has 1 to %d on each broker", errBadRequest, t.ReadQueues, t.WriteQueues, most)
+	case t.Perm&^(permRead|permWrite|permInherit) != 0:
+		return fmt.Errorf("%w: perm %d; give 2 to write, 4 to read, 6 for both or 0 for neither", errBadRequest, t.Perm)
+	case old == nil && len(t.Name) > format.MaxTopicBytes:
+		return errLongTopic
+	}
+	spec.ReadQueues, spec.WriteQueues = queuesFor(old, int(t.ReadQueues), lanes), queuesFor(old, int(t.WriteQueues), lanes)
+	// updateTopicPerm repeats the counts of the route's first broker. Another may have more, and must keep them.
+	if old != nil {
+		if first := firstLane(old); int(t.ReadQueues) == first.readQueues(old) && int(t.WriteQueues) == first.writeQueues(old) {
+			spec.ReadQueues, spec.WriteQueues = max(spec.ReadQueues, old.ReadQueues), max(spec.WriteQueues, old.WriteQueues)
+		}
+	}
+	spec.Readable, spec.Writable = t.Perm&permRead != 0, t.Perm&permWrite != 0
+	for _, change := range slices.Sorted(maps.Keys(t.Attributes)) {
+		if name, removes := strings.CutPrefix(change, "-"); removes {
+			delete(spec.Attributes, name)
+		} else if name, value := strings.TrimPrefix(change, "+"), t.Attributes[change]; name != "" {
+			spec.Attributes[name] = cmp.Or(ownSpellings[name+"="+value], value)
+		}
+	}
+	if delete(spec.Attributes, orderAttribute); t.Ordered {
+		spec.Attributes[orderAttribute] = "true"
+	}
+	return nil
 }
 
 // ownSpellings has the values that RocketMQ spells differently.
@@ -46,24 +93,22 @@ var ownSpellings = map[string]string{
 	catalog.CleanupPolicyAttribute + "=COMPACTION": catalog.CompactPolicy, catalog.CleanupPolicyAttribute + "=DELETE": catalog.DeletePolicy,
 }
 
-// editAttributes applies changes such as "+a=1,-b".
-func editAttributes(attributes map[string]string, changes string) error {
-	for change := range strings.SplitSeq(changes, ",") {
-		name, value, hasValue := strings.Cut(change, "=")
-		switch {
+// parseAttributeChanges reads text such as "+a=1,-b".
+func parseAttributeChanges(text string) (map[string]string, error) {
+	changes := map[string]string{}
+	for change := range strings.SplitSeq(text, ",") {
+		switch name, value, hasValue := strings.Cut(change, "="); {
 		case change == "":
-		case len(name) > 1 && name[0] == '+' && hasValue:
-			attributes[name[1:]] = cmp.Or(ownSpellings[change[1:]], value)
-		case len(name) > 1 && name[0] == '-' && !hasValue:
-			delete(attributes, name[1:])
+		case len(name) > 1 && (name[0] == '+' && hasValue || name[0] == '-' && !hasValue):
+			delete(changes, "-"+name[1:]) // the later change counts, and a removal is applied last
+			changes[name] = value
 		default:
-			return fmt.Errorf("%w: attribute change %q; write +name=value or -name", errBadRequest, change)
+			return nil, fmt.Errorf("%w: attribute change %q; write +name=value or -name", errBadRequest, change)
 		}
 	}
-	return nil
+	return changes, nil
 }
 
-// deleteTopic accepts a topic that is already gone, since tools ask on every port.
 func (c *conn) deleteTopic(ctx context.Context, r *request) (response, error) {
 	name := r.text("topic")
 	if r.err != nil {
@@ -72,10 +117,15 @@ func (c *conn) deleteTopic(ctx context.Context, r *request) (response, error) {
 	if cluster := r.fields["clusterName"]; cluster != "" && cluster != clusterName {
 		return response{}, fmt.Errorf("%w: no cluster %q; this one is %s", errBadRequest, cluster, clusterName)
 	}
+	return response{}, c.dropTopic(ctx, name)
+}
+
+// dropTopic accepts a topic that is already gone, since tools ask on every port.
+func (c *conn) dropTopic(ctx context.Context, name string) error {
 	if err := c.session.DeleteTopic(ctx, name); !errors.Is(err, broker.ErrNoTopic) {
-		return response{}, err
+		return err
 	}
-	return response{}, nil
+	return nil
 }
 
 func (c *conn) namedTopic(r *request) (*catalog.Topic, error) {
@@ -86,12 +136,13 @@ func (c *conn) namedTopic(r *request) (*catalog.Topic, error) {
 	return c.session.Topic(name)
 }
 
-func (l lane) describeTopic(topic *catalog.Topic) object {
+func (l lane) describeTopic(topic *catalog.Topic) topicConfig {
 	attributes := map[string]string{}
 	maps.Copy(attributes, topic.Attributes)
-	return object{
-		"topicName": topic.Name, "readQueueNums": l.readQueues(topic), "writeQueueNums": l.writeQueues(topic),
-		"perm": permOf(topic), "topicFilterType": "SINGLE_TAG", "topicSysFlag": 0, "order": false, "attributes": attributes,
+	delete(attributes, orderAttribute)
+	return topicConfig{
+		Name: topic.Name, ReadQueues: int64(l.readQueues(topic)), WriteQueues: int64(l.writeQueues(topic)), Perm: int64(permOf(topic)),
+		Ordered: isOrdered(topic), Attributes: attributes,
 	}
 }
 
@@ -118,7 +169,7 @@ func (c *conn) topicStatus(ctx context.Context, r *request) (response, error) {
 	if err != nil {
 		return response{}, err
 	}
-	var table queueTable
+	var table oddObject
 	for _, number := range topic.Lanes[c.lane] {
 		q := broker.Queue{Topic: topic, Number: number}
 		status, err := c.session.Status(ctx, q)
@@ -129,7 +180,11 @@ func (c *conn) topicStatus(ctx context.Context, r *request) (response, error) {
 			"minOffset": status.Start, "maxOffset": status.End, "lastUpdateTimestamp": status.LastStoredAtMs,
 		})
 	}
-	return table.response()
+	arrived, err := c.session.Arrived(ctx, topic, int(c.lane), broker.LastMinute)
+	if err != nil {
+		return response{}, err
+	}
+	return table.as("offsetTable").add("topicPutTps", arrived.PerSecond).response()
 }
 
 func (c *conn) topicGroups(_ context.Context, r *request) (response, error) {

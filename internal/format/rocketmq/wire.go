@@ -1,6 +1,9 @@
 package rocketmq
 
-import "fmt"
+import (
+	"encoding/hex"
+	"fmt"
+)
 
 const (
 	recordMagic = 0xDAA320A7
@@ -66,6 +69,15 @@ func AppendMessageID(dst []byte, storeHost Host, locator int64) []byte {
 		text[2*i], text[2*i+1] = digits[b>>4], digits[b&0xf]
 	}
 	return append(dst, text[:]...)
+}
+
+// LocatorOfID reads an offsetMsgId, whose host may be IPv4 or IPv6.
+func LocatorOfID(id string) (locator int64, ok bool) {
+	raw, err := hex.DecodeString(id)
+	if err != nil || len(raw) != 16 && len(raw) != 28 {
+		return 0, false
+	}
+	return int64(be.Uint64(raw[len(raw)-8:])), true
 }
 
 // NextInBatch sets m's flag, body and properties from the first message in the

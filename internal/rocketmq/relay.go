@@ -1,0 +1,112 @@
+package rocketmq
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	format "github.com/plaitmq/plaitmq/internal/format/rocketmq"
+	"github.com/plaitmq/plaitmq/internal/presence"
+	"github.com/plaitmq/plaitmq/internal/rocketmq/remoting"
+)
+
+// These requests of a tool are answered by a consumer, on whichever node it is connected.
+
+func (c *conn) askConsumer(ctx context.Context, group, clientID string, q question) ([]byte, error) {
+	encoded, err := json.Marshal(q)
+	if err == nil {
+		encoded, err = c.server.options.Presence.Ask(ctx, &presence.Question{Protocol: protocol, Group: group, ClientID: clientID, Body: encoded})
+	}
+	var a answer
+	if err == nil {
+		err = json.Unmarshal(encoded, &a)
+	}
+	if err == nil && a.Code != codeSuccess {
+		err = fmt.Errorf("client %q of group %q: %w", clientID, group, &a)
+	}
+	return a.Body, err
+}
+
+func (c *conn) runningInfo(ctx context.Context, r *request) (response, error) {
+	group, clientID := r.text("consumerGroup"), r.text("clientId")
+	if r.err != nil {
+		return response{}, r.err
+	}
+	body, err := c.askConsumer(ctx, group, clientID, question{Code: requestClientInfo, Fields: map[string]string{
+		"consumerGroup": group, "clientId": clientID, "jstackEnable": strconv.FormatBool(r.fields["jstackEnable"] == "true"),
+	}})
+	return response{body: body}, err
+}
+
+// consumeDirectly has a consumer handle one message. It moves no position, and a failure is not retried.
+func (c *conn) consumeDirectly(ctx context.Context, r *request) (response, error) {
+	group, clientID, id := r.text("consumerGroup"), r.text("clientId"), r.text("msgId")
+	if r.err != nil {
+		return response{}, r.err
+	}
+	locator, ok := format.LocatorOfID(id)
+	if !ok {
+		return response{}, fmt.Errorf("%w: msgId %.100q is not an offset message id", errBadRequest, id)
+	}
+	body, err := c.askConsumer(ctx, group, clientID, question{Code: requestConsume, Locator: &locator, Fields: map[string]string{
+		"consumerGroup": group, "clientId": clientID, "msgId": id,
+	}})
+	return response{body: body}, err
+}
+
+// consumerPositions leaves out the members that do not answer soon, unless none does.
+func (c *conn) consumerPositions(ctx context.Context, r *request) (response, error) {
+	group, topic, only := r.text("group"), r.text("topic"), r.fields["clientAddr"]
+	if r.err != nil {
+		return response{}, r.err
+	}
+	var ids []string
+	for _, m := range c.server.options.Presence.Members(group) {
+		if m.Protocol == protocol && (only == "" || only == m.ClientID) {
+			ids = append(ids, m.ClientID)
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, c.server.limits.hold)
+	defer cancel()
+	var mu sync.Mutex
+	var table oddObject
+	var asking errgroup.Group
+	asking.SetLimit(maxSideBySide)
+	for _, id := range slices.Compact(ids) {
+		asking.Go(func() error {
+			body, err := c.askConsumer(ctx, group, id, question{Code: requestPositions, Fields: map[string]string{"group": group, "topic": topic}})
+			mu.Lock()
+			defer mu.Unlock()
+			if err == nil && len(table.entries) <= remoting.MaxFrameBytes { // beyond that, the reply is refused anyway
+				table.add(id, positionsIn(body))
+			}
+			return err
+		})
+	}
+	if err := asking.Wait(); len(table.entries) == 0 {
+		return response{}, cmp.Or(err, fmt.Errorf("group %q: %w", group, errNoMembers))
+	}
+	return table.as("consumerTable").response()
+}
+
+// positionEntry matches a queue and its offset, in a table that is not JSON.
+var positionEntry = regexp.MustCompile(`(\{[^{}]*\})\s*:\s*(-?\d+)`)
+
+// positionsIn writes a consumer's table anew, so that no client's text can shape another's entry.
+func positionsIn(body []byte) *oddObject {
+	var table oddObject
+	for _, entry := range positionEntry.FindAllSubmatch(body, maxBodyObjects) {
+		var queue queueName
+		if offset, err := strconv.ParseInt(string(entry[2]), 10, 64); err == nil && json.Unmarshal(entry[1], &queue) == nil {
+			table.add(queue, offset)
+		}
+	}
+	return &table
+}
