@@ -214,8 +214,16 @@ func (l *leasing) hold(bytes int) error {
 // round tries each shard, and reports whether one may have more at once. A shard that has no
 // leader is an error only if all are like that.
 func (l *leasing) round(ctx context.Context) (busy bool, _ error) {
-	if err := l.s.MayRead(l.s.KnownGroup(l.Group.Name)); err != nil {
-		return false, err
+	group := l.s.KnownGroup(l.Group.Name)
+	if group == nil {
+		return false, shard.ErrDropped
+	}
+	for i, q := range l.Queues {
+		if i > 0 && q.Topic == l.Queues[i-1].Topic {
+			continue
+		} else if err := l.s.MayReadTopic(group, q.Topic); err != nil {
+			return false, err
+		}
 	}
 	var failure error
 	answered := false

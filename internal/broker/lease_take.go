@@ -3,7 +3,6 @@ package broker
 import (
 	"context"
 	"errors"
-	"math"
 	"math/rand/v2"
 	"slices"
 
@@ -68,27 +67,6 @@ func (l *leasing) takeFrom(ctx context.Context, share *leaseShare) (found bool, 
 	return true, errors.Join(err, l.log(ctx, share, settles, lends))
 }
 
-// roundUp spares a large batch being sent again for each few of its messages.
-func (l *leasing) roundUp(ctx context.Context, share *leaseShare, pick shard.Pick) []*shardpb.LeaseChange {
-	const maxAdded = 16 << 10
-	last, record := l.into.Messages[len(l.into.Messages)-1], &l.into.Records[len(l.into.Records)-1]
-	from, end := message.Place{Queue: last.Queue, Offset: last.Offset + 1}, record.Offset+int64(record.Count)
-	pick.Queues, pick.MaxCount, pick.Picked = []message.Place{from}, int(min(end-from.Offset, maxAdded)), nil
-	if pick.MaxCount == 0 || share.in.Query(ctx, &pick) != nil || len(pick.Picked) == 0 {
-		return nil
-	}
-	var fates []fate
-	for _, m := range pick.Picked[0].Messages {
-		if m.Offset < end {
-			l.keep(&message.Stored{Queue: last.Queue, Offset: m.Offset}, last.In, &m)
-			fates = append(fates, wanted)
-		}
-	}
-	_, lend := l.decide(pick.Picked[0], fates, &from)
-	lend.Holder = pick.Holder
-	return []*shardpb.LeaseChange{lend}
-}
-
 func (l *leasing) isFull() bool {
 	return len(l.into.Messages) >= l.MaxCount || len(l.into.Messages) > 0 && l.into.Bytes >= l.MaxBytes
 }
@@ -100,34 +78,33 @@ func (l *leasing) read(ctx context.Context, q Queue, picked []shard.PickedMessag
 		only = appendOffset(only, m.Offset)
 	}
 	fates = make([]fate, 0, len(picked))
-	passTo := func(offset int64) {
-		for len(fates) < len(picked) && picked[len(fates)].Offset < offset {
-			fates = append(fates, unwanted)
-		}
-	}
 	want, spare := l.filters(q)
 	request := ReadRequest{Queue: q, Filter: want, only: only}
 	if spare != nil && want != nil {
 		request.Filter = filter.Any(want, spare)
 	}
 	take := func(m *message.Stored) {
-		if passTo(m.Offset); spare != nil && want != nil && !want.Wants(&candidate{m}) || isBlocked(picked, fates) {
+		if fates = passTo(picked, fates, m.Offset); spare != nil && want != nil && !want.Wants(&candidate{m}) || isBlocked(picked, fates) {
 			fates = append(fates, spared)
 		} else {
 			l.keep(m, q, &picked[len(fates)])
 			fates = append(fates, wanted)
 		}
 	}
+	readStep := l.s.b.readMessages
+	if l.Whole {
+		readStep = l.readWhole
+	}
 	for need := 0; len(fates) < len(picked) && !l.isFull(); {
 		request.Offset, request.MaxCount, request.MaxBytes = picked[len(fates)].Offset, l.MaxCount-len(l.into.Messages), max(l.MaxBytes-l.into.Bytes, need, 1)
 		if err := l.hold(max(l.held, l.MaxBytes, need)); err != nil {
 			return fates, err
 		}
-		result, err := l.readStep(ctx, request, take)
+		result, err := readStep(ctx, request, take)
 		if err != nil {
 			return fates, err
 		} else if next := max(result.Next, result.Start); next > request.Offset {
-			passTo(next)
+			fates = passTo(picked, fates, next)
 		} else if result.NeedBytes <= request.MaxBytes {
 			return fates, ErrUnavailable // the leader that read is behind the one that picked
 		}
@@ -138,38 +115,20 @@ func (l *leasing) read(ctx context.Context, q Queue, picked []shard.PickedMessag
 	return fates, nil
 }
 
+// passTo takes all that was picked before an offset, and not met, for unwanted.
+func passTo(picked []shard.PickedMessage, fates []fate, offset int64) []fate {
+	for len(fates) < len(picked) && picked[len(fates)].Offset < offset {
+		fates = append(fates, unwanted)
+	}
+	return fates
+}
+
 func appendOffset(runs []Bounds, offset int64) []Bounds {
 	if last := len(runs) - 1; last >= 0 && runs[last].End == offset {
 		runs[last].End++
 		return runs
 	}
 	return append(runs, Bounds{Start: offset, End: offset + 1})
-}
-
-func (l *leasing) readStep(ctx context.Context, request ReadRequest, take func(*message.Stored)) (ReadResult, error) {
-	if !l.Whole {
-		return l.s.b.readMessages(ctx, request, take)
-	}
-	var read shard.Read
-	left := request.MaxCount
-	request.MaxCount = math.MaxInt32
-	result, err := l.s.b.read(ctx, &request, &read)
-	for _, record := range read.Records {
-		had, end := left, record.Offset+int64(record.Count)
-		offset := shard.NextWithin(request.only, max(record.Offset, request.Offset))
-		for ; !record.Marker && offset < end && left > 0; offset, left = shard.NextWithin(request.only, offset+1), left-1 {
-			take(&message.Stored{Queue: record.Queue, Offset: offset})
-		}
-		if left < had {
-			l.into.Records, l.into.Bytes = append(l.into.Records, record), l.into.Bytes+len(record.Payload)
-			l.s.b.countOut(had-left, len(record.Payload))
-		}
-		if left == 0 {
-			result.Next = min(offset, end)
-			break
-		}
-	}
-	return result, err
 }
 
 func (l *leasing) keep(m *message.Stored, q Queue, picked *shard.PickedMessage) {
