@@ -11,7 +11,9 @@ func describeMembership(membership group.Description) (members []*pb.Member) {
 			MemberId: text(m.MemberID), InstanceId: text(m.InstanceID), ClientId: text(m.ClientID), Address: text(m.Host),
 			Protocol: "kafka-consumer", Subscriptions: map[string]string{}, AwaitedFor: m.AwaitedFor,
 		}
-		if m.Classic {
+		if membership.Share {
+			member.Protocol = "kafka-share"
+		} else if m.Classic {
 			member.Protocol = "kafka-classic"
 		}
 		for _, topic := range m.Topics {

@@ -21,13 +21,18 @@ const (
 
 // PaceOf reads a group's attributes. One that is absent or no number has its default.
 func PaceOf(attributes map[string]string) group.Pace {
-	read := func(name string, standard time.Duration) time.Duration {
-		if count, err := strconv.ParseInt(attributes[name], 10, 32); err == nil {
-			return time.Duration(count) * time.Millisecond
-		}
-		return standard
+	return paceIn(attributes[SessionTimeoutAttribute], attributes[HeartbeatIntervalAttribute])
+}
+
+func paceIn(session, interval string) group.Pace {
+	return group.Pace{Session: millisecondsIn(session, group.DefaultSession), Interval: millisecondsIn(interval, group.DefaultInterval)}
+}
+
+func millisecondsIn(text string, standard time.Duration) time.Duration {
+	if count, err := strconv.ParseInt(text, 10, 32); err == nil {
+		return time.Duration(count) * time.Millisecond
 	}
-	return group.Pace{Session: read(SessionTimeoutAttribute, group.DefaultSession), Interval: read(HeartbeatIntervalAttribute, group.DefaultInterval)}
+	return standard
 }
 
 // AttributeEdit leaves the attributes that it does not name, so edits that meet are all kept.

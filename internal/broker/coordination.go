@@ -212,10 +212,14 @@ func (s *Session) CoordinatedGroups(ctx context.Context, each func(name string, 
 	return nil
 }
 
-// checkNoMembers guards a move of cursors: a coordinator's members cannot be told of one.
+// checkNoMembers guards a move of cursors: a consumer group's members cannot be told of one.
 func (b *Broker) checkNoMembers(ctx context.Context, g *catalog.Group, consequence string) error {
 	stored, err := summaries(ctx, b.cluster.Shard(g.Shard), g.ID)
-	if err == nil && stored[g.ID].Others > 0 {
+	if err != nil || stored[g.ID].Others == 0 {
+		return err
+	}
+	d, err := group.DescribeEmpty(stored[g.ID].Record)
+	if err == nil && !d.Share {
 		return fmt.Errorf("%w: group %q has Kafka members (%d), which keep their own positions, so %s; stop them and try again",
 			ErrRefused, g.Name, stored[g.ID].Others, consequence)
 	}

@@ -123,7 +123,7 @@ func (s *Session) CheckSeek(ctx context.Context, g *catalog.Group) error {
 
 // Seek moves a group's cursors for an operator, each to within its queue's bounds,
 // and returns where they are now. Commits of members that do not know yet are ignored.
-// It is refused while the group's coordinator has members.
+// It is refused while the group has members of Kafka's consumer protocols.
 func (s *Session) Seek(ctx context.Context, g *catalog.Group, positions []Position) ([]Position, error) {
 	if err := s.CheckSeek(ctx, g); err != nil || len(positions) == 0 {
 		return nil, err

@@ -105,11 +105,15 @@ func (b *Broker) resubscribe(ctx context.Context, g *catalog.Group, added, remov
 
 func (h *groupHome) Paused() bool { return h.b.pauseOf(h.record()) != nil }
 
-func (h *groupHome) Pace() group.Pace {
+func (h *groupHome) Pace(share bool) group.Pace {
+	var attributes map[string]string
 	if g := h.record(); g != nil {
-		return PaceOf(g.Attributes)
+		attributes = g.Attributes
 	}
-	return PaceOf(nil)
+	if share {
+		return SharePaceOf(attributes)
+	}
+	return PaceOf(attributes)
 }
 
 // Revision counts the shards too, since each is a partition of OffsetsTopic.

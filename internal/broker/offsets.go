@@ -81,16 +81,20 @@ func (c *Coordinated) DeleteOffsets(ctx context.Context, offsets []*Offset) erro
 				released[o.Queue.Topic.Name] = true
 			}
 		}
-		err := c.changeOffsets(ctx, func(f *fanOut) error {
-			f.submit(offsets, func(*Offset) *shardpb.Committed { return nil })
-			return nil
-		})
-		if err != nil {
-			return err
-		}
-		c.session.logChange("offsets deleted", "group", c.record.Name, "topics", len(released))
-		return c.session.b.resubscribe(ctx, c.record, nil, slices.Collect(maps.Keys(released)))
+		return c.deleteOffsets(ctx, offsets, slices.Collect(maps.Keys(released)))
 	})
+}
+
+func (c *Coordinated) deleteOffsets(ctx context.Context, offsets []*Offset, released []string) error {
+	err := c.changeOffsets(ctx, func(f *fanOut) error {
+		f.submit(offsets, func(*Offset) *shardpb.Committed { return nil })
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	c.session.logChange("offsets deleted", "group", c.record.Name, "topics", len(released))
+	return c.session.b.resubscribe(ctx, c.record, nil, released)
 }
 
 // fanOut is one change of offsets on its way to the shards.

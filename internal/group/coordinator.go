@@ -6,6 +6,9 @@
 // of them assigns. In the incremental one (KIP-848) the coordinator assigns, and each
 // member moves towards its target at its own pace. An incremental group can also hold
 // classic members, which is how a group changes protocol while it runs.
+//
+// The members of a share group (KIP-932) all read every partition of their topics, so only
+// who they are is coordinated. A name is never both kinds of group.
 package group
 
 import (
@@ -52,6 +55,8 @@ var (
 	ErrInvalid            = errors.New("invalid request")
 	ErrFull               = errors.New("the group is full")
 	ErrNotEmpty           = errors.New("the group has members")
+	ErrShareGroup         = errors.New("the group is a share group; use another name, or delete it")
+	ErrNotShareGroup      = errors.New("the group is not a share group")
 )
 
 // Records are a group's stored state. The key "" has the header, and every other is
@@ -77,7 +82,8 @@ type Home interface {
 	// once the last member has gone.
 	Reading(ctx context.Context, topics []string) error
 	Paused() bool
-	Pace() Pace
+	// Pace is for the members of a share group, or else for incremental ones.
+	Pace(share bool) Pace
 
 	// Revision changes whenever a topic may have.
 	Revision() uint64

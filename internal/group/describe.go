@@ -16,9 +16,10 @@ const (
 
 // Description is a group at one moment. It must not be modified.
 type Description struct {
-	State       State
-	Incremental bool
-	Epoch       int32
+	State State
+	// A group that is neither of these is a classic one.
+	Incremental, Share bool
+	Epoch              int32
 	// Protocol is the assignor in an incremental group.
 	ProtocolType, Protocol string
 	Members                []Member
@@ -49,7 +50,9 @@ func (g *Group) Describe(ctx context.Context) (Description, error) {
 				Classic: m.classic(), Metadata: m.metadata(g.protocolOf(m)), Topics: m.topics, Pattern: m.pattern,
 				Assignment: g.syncResult(m).Assignment, Target: m.target, AwaitedFor: g.awaitedFor(m),
 			}
-			if m.away {
+			if g.share {
+				described.Partitions = g.shareOf(m)
+			} else if m.away {
 				described.Epoch = EpochAway
 			}
 			d.Members = append(d.Members, described)
@@ -78,7 +81,7 @@ func (g *Group) state() State {
 }
 
 func (h *header) describe() Description {
-	return Description{State: Empty, Incremental: h.incremental, Epoch: h.epoch, ProtocolType: h.protocolType, Protocol: h.protocol}
+	return Description{State: Empty, Incremental: h.incremental, Share: h.share, Epoch: h.epoch, ProtocolType: h.protocolType, Protocol: h.protocol}
 }
 
 // DescribeEmpty describes a group without members from its header record, which may

@@ -43,7 +43,7 @@ type Group struct {
 
 // header is what is stored of a group besides its members.
 type header struct {
-	incremental bool
+	incremental, share bool
 	// epoch is the classic generation, or the epoch of the incremental targets.
 	epoch                          int32
 	phase                          phase
@@ -122,6 +122,9 @@ type Caller struct {
 }
 
 func (g *Group) find(who Caller) (*member, error) {
+	if g.share {
+		return nil, ErrShareGroup
+	}
 	m := g.members[who.MemberID]
 	if who.InstanceID != "" {
 		if m = g.instances[who.InstanceID]; m != nil && m.id != who.MemberID {
@@ -141,7 +144,9 @@ func (g *Group) find(who Caller) (*member, error) {
 func (g *Group) Commit(ctx context.Context, who Caller, submit func() (wait func())) error {
 	var wait func()
 	err := g.change(ctx, func() error {
-		if who.Epoch >= 0 || len(g.members) > 0 {
+		if g.share {
+			return ErrShareGroup
+		} else if who.Epoch >= 0 || len(g.members) > 0 {
 			m, err := g.findCurrent(who)
 			if err != nil {
 				return err
@@ -199,6 +204,9 @@ func (g *Group) WhileEmpty(ctx context.Context, work func() error) error {
 // subscription change meanwhile. If it cannot tell what they are, it returns ErrNotEmpty.
 func (g *Group) WithSubscriptions(ctx context.Context, work func(subscribed map[string]bool) error) error {
 	return g.change(ctx, func() error {
+		if g.share {
+			return ErrShareGroup
+		}
 		subscribed := map[string]bool{}
 		for name := range g.topics {
 			subscribed[name] = true

@@ -150,7 +150,7 @@ func (h *home) Topic(name string) (topic Topic, exists bool) {
 	return topic, exists
 }
 
-func (h *home) Pace() (pace Pace) {
+func (h *home) Pace(bool) (pace Pace) {
 	h.locked(func() { pace = h.pace })
 	return pace
 }

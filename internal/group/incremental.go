@@ -82,7 +82,9 @@ func (g *Group) completeJoin(b *Beat) {
 }
 
 func (g *Group) beat(b *Beat) (BeatResult, error) {
-	if b.Epoch == EpochJoin && b.RebalanceTimeout < 0 {
+	if g.share {
+		return BeatResult{}, ErrShareGroup
+	} else if b.Epoch == EpochJoin && b.RebalanceTimeout < 0 {
 		g.completeJoin(b)
 	}
 	m, err := g.findBeater(b)
@@ -105,11 +107,7 @@ func (g *Group) beat(b *Beat) (BeatResult, error) {
 		}
 		m = g.admit(m, b)
 	}
-	pace := g.pace()
-	if m.seenAt = time.Now(); m.sessionTimeout != pace.Session { // only now does it hear of the interval that goes with that
-		m.sessionTimeout = pace.Session
-		g.touch(m)
-	}
+	pace := g.keepSession(m)
 	if changed := g.updateIncremental(m, b); fresh {
 		g.retarget("a member joined: " + m.id)
 	} else if changed {

@@ -123,6 +123,9 @@ func (r *JoinRequest) bytes() (total int) {
 
 // findJoiner returns the member whose place the request is for, or nil for a new one.
 func (g *Group) findJoiner(r *JoinRequest) (m *member, err error) {
+	if g.share {
+		return nil, fmt.Errorf("%w: %w", ErrProtocol, ErrShareGroup)
+	}
 	if _, invited := g.invited[r.MemberID]; r.MemberID == "" || invited && r.InstanceID == "" && g.members[r.MemberID] == nil {
 		m = g.instances[r.InstanceID]
 	} else if m, err = g.findClassic(Caller{MemberID: r.MemberID, InstanceID: r.InstanceID}); err != nil {

@@ -187,6 +187,8 @@ func (g *Group) regroup(reason string) {
 		g.keepMatches(nil)
 		g.headerChanged, g.readingChanged = true, true
 		g.lookAgain()
+	case g.share:
+		g.reshare(reason)
 	case !g.incremental:
 		g.callMeeting(reason)
 		g.meetIfAllCame()

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// The coordinator sets the pace of incremental members.
+// The coordinator sets the pace of incremental members and of share groups.
 const (
 	DefaultSession  = 45 * time.Second
 	DefaultInterval = 2 * time.Second
@@ -15,7 +15,7 @@ const (
 	movingInterval = 250 * time.Millisecond
 )
 
-// Pace is how long an incremental member may be silent, and how often it is asked back.
+// Pace is how long such a member may be silent, and how often it is asked back.
 type Pace struct{ Session, Interval time.Duration }
 
 // Check returns an error if members could not keep their sessions at this pace.
@@ -30,8 +30,18 @@ func (p Pace) Check() error {
 
 // pace is the group's own, unless two changes that were each valid have made it unusable.
 func (g *Group) pace() Pace {
-	if own := g.home.Pace(); own.Check() == nil {
+	if own := g.home.Pace(g.share); own.Check() == nil {
 		return own
 	}
 	return Pace{DefaultSession, DefaultInterval}
+}
+
+// keepSession notes a heartbeat, and returns the pace that its answer must give.
+func (g *Group) keepSession(m *member) Pace {
+	pace := g.pace()
+	if m.seenAt = time.Now(); m.sessionTimeout != pace.Session { // only now does it hear of the interval that goes with that
+		m.sessionTimeout = pace.Session
+		g.touch(m)
+	}
+	return pace
 }

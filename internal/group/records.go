@@ -100,7 +100,7 @@ func (g *Group) load() error {
 
 func (h *header) record() *grouppb.Header {
 	record := &grouppb.Header{
-		Incremental: h.incremental, Epoch: h.epoch, Rebalancing: h.phase != settled, Paused: h.paused, Reading: h.reading,
+		Incremental: h.incremental, Share: h.share, Epoch: h.epoch, Rebalancing: h.phase != settled, Paused: h.paused, Reading: h.reading,
 		ProtocolType: []byte(h.protocolType), Protocol: []byte(h.protocol), Leader: []byte(h.leader),
 	}
 	for _, name := range slices.Sorted(maps.Keys(h.topics)) {
@@ -115,7 +115,7 @@ func decodeHeader(encoded []byte) (header, error) {
 		return header{}, fmt.Errorf("a group's header: %w", err)
 	}
 	h := header{
-		incremental: record.Incremental, epoch: record.Epoch, paused: record.Paused, reading: record.Reading, topics: map[string]Topic{},
+		incremental: record.Incremental, share: record.Share, epoch: record.Epoch, paused: record.Paused, reading: record.Reading, topics: map[string]Topic{},
 		protocolType: string(record.ProtocolType), protocol: string(record.Protocol), leader: string(record.Leader),
 	}
 	if record.Rebalancing {

@@ -58,20 +58,30 @@ func (g *Group) survey() ([]*audience, map[string]Topic) {
 
 // followCatalog rebalances if the group was paused or resumed, or its topics changed.
 func (g *Group) followCatalog() {
-	const pauseChanged = "it was paused or resumed"
+	const pauseChanged, topicsChanged = "it was paused or resumed", "its topics changed"
 	switch {
 	case len(g.members) == 0:
+	case g.share:
+		if g.topicsChanged() {
+			g.reshare(topicsChanged)
+		}
 	case !g.incremental:
 		if g.phase == settled && g.paused != g.pausedNow() {
 			g.callMeeting(pauseChanged)
 		}
 	case g.paused != g.pausedNow():
 		g.retarget(pauseChanged)
-	case g.stale || g.revision != g.home.Revision():
-		if _, topics := g.survey(); !maps.Equal(topics, g.topics) {
-			g.retarget("its topics changed")
-		}
+	case g.topicsChanged():
+		g.retarget(topicsChanged)
 	}
+}
+
+func (g *Group) topicsChanged() bool {
+	if !g.stale && g.revision == g.home.Revision() {
+		return false
+	}
+	_, topics := g.survey()
+	return !maps.Equal(topics, g.topics)
 }
 
 // retarget starts a new epoch, with a target for each member.

@@ -9,7 +9,12 @@ import (
 // Producers from before Kafka 2.5 name no member, and rely on their transactional id alone.
 func (g *Group) CheckInTransaction(ctx context.Context, who Caller) error {
 	if who.Epoch < 0 && who.MemberID == "" && who.InstanceID == "" {
-		return nil
+		return g.change(ctx, func() error {
+			if g.share {
+				return ErrShareGroup
+			}
+			return nil
+		})
 	}
 	err := g.CheckMember(ctx, who)
 	if errors.Is(err, ErrStaleEpoch) {

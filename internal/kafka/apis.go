@@ -62,6 +62,14 @@ func servedAPIs() []api {
 		answers(0, 5, (*conn).listGroups),
 		answers(0, 2, (*conn).deleteGroups),
 
+		answers(1, 1, (*conn).shareGroupHeartbeat), // version 0 of these was a preview, which Kafka has dropped too
+		answers(1, 1, (*conn).shareGroupDescribe),
+		newAPI(kmsg.ShareFetch, 1, 2, (*conn).shareFetch),
+		answers(1, 2, (*conn).shareAcknowledge),
+		answers(0, 1, (*conn).describeShareGroupOffsets),
+		answers(0, 0, (*conn).alterShareGroupOffsets),
+		answers(0, 0, (*conn).deleteShareGroupOffsets),
+
 		answers(0, 3, (*conn).addPartitionsToTxn), // later ones are between Kafka's own brokers
 		answers(0, 4, (*conn).addOffsetsToTxn),
 		answers(0, 6, (*conn).txnOffsetCommit),
@@ -128,8 +136,12 @@ func (*conn) apiVersions(context.Context, *kmsg.ApiVersionsRequest) *kmsg.ApiVer
 		response.ApiKeys = append(response.ApiKeys, apisByKey[key].describe())
 	}
 	response.FinalizedFeaturesEpoch = 1 // they never change
-	response.SupportedFeatures = []kmsg.ApiVersionsResponseSupportedFeature{{Name: transactionFeature, MinVersion: 1, MaxVersion: transactionVersion}}
+	response.SupportedFeatures = []kmsg.ApiVersionsResponseSupportedFeature{
+		{Name: shareFeature, MinVersion: 1, MaxVersion: shareVersion},
+		{Name: transactionFeature, MinVersion: 1, MaxVersion: transactionVersion},
+	}
 	response.FinalizedFeatures = []kmsg.ApiVersionsResponseFinalizedFeature{
+		{Name: shareFeature, MinVersionLevel: shareVersion, MaxVersionLevel: shareVersion},
 		{Name: transactionFeature, MinVersionLevel: transactionVersion, MaxVersionLevel: transactionVersion},
 	}
 	return response

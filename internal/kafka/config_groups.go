@@ -2,9 +2,7 @@ package kafka
 
 import (
 	"context"
-	"fmt"
 	"maps"
-	"strconv"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -15,21 +13,15 @@ import (
 )
 
 // groupSettings are kept in the group's attributes of the same names.
-var groupSettings = settingTable{owner: "group", source: kmsg.ConfigSourceGroupConfig, rows: []setting{
+var groupSettings = settingTable{owner: "group", source: kmsg.ConfigSourceGroupConfig, rows: append([]setting{
 	{broker.HeartbeatIntervalAttribute, "group.consumer.heartbeat.interval.ms", kmsg.ConfigTypeInt,
 		millisecondsRule(group.DefaultInterval, group.MinInterval, "how often a member of the consumer protocol is asked back, which must be within its session")},
 	{broker.SessionTimeoutAttribute, "group.consumer.session.timeout.ms", kmsg.ConfigTypeInt,
 		millisecondsRule(group.DefaultSession, group.MinSessionTimeout, "how long a member of the consumer protocol may be silent before it is removed")},
-}}
+}, shareSettings...)}
 
 func millisecondsRule(standard, least time.Duration, why string) rule {
-	from, to := least.Milliseconds(), group.MaxSessionTimeout.Milliseconds()
-	return rule{
-		standard: always(strconv.FormatInt(standard.Milliseconds(), 10)), accepted: fmt.Sprintf("%d to %d", from, to), why: why,
-		accepts: func(value string, _ broker.Guarantees) bool {
-			return numberIn(value) >= float64(from) && numberIn(value) <= float64(to)
-		},
-	}
+	return rangeRule(standard.Milliseconds(), least.Milliseconds(), group.MaxSessionTimeout.Milliseconds(), why)
 }
 
 // groupAttributes returns none for a group that does not exist, whose defaults Kafka describes.
@@ -51,6 +43,8 @@ func (c *conn) changeGroupSettings(ctx context.Context, name string, change conf
 		return err
 	} else if err := broker.PaceOf(attributes).Check(); err != nil {
 		return explained(kerr.InvalidConfig, "%s and %s: %v", broker.HeartbeatIntervalAttribute, broker.SessionTimeoutAttribute, err)
+	} else if err := broker.SharePaceOf(attributes).Check(); err != nil {
+		return explained(kerr.InvalidConfig, "%s and %s: %v", broker.ShareHeartbeatIntervalAttribute, broker.ShareSessionTimeoutAttribute, err)
 	}
 	return c.session.EditGroupAttributes(ctx, name, edit)
 }

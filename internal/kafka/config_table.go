@@ -65,7 +65,7 @@ var topicSettings = settingTable{owner: "topic", source: kmsg.ConfigSourceDynami
 	{"compression.zstd.level", "compression.zstd.level", kmsg.ConfigTypeInt, inert("3", -131072, noLevels)},
 	{broker.DedupWindowAttribute, "", kmsg.ConfigTypeLong, dedupRule},
 	{broker.TombstoneLifeAttribute, "log.cleaner.delete.retention.ms", kmsg.ConfigTypeLong, compacting("86400000", 0, "a tombstone stays this long after its first pass")},
-	{"errors.deadletterqueue.group.enable", "", kmsg.ConfigTypeBoolean, only("false", "there are no share groups")},
+	{"errors.deadletterqueue.group.enable", "", kmsg.ConfigTypeBoolean, only("false", "each share group has a dead-letter topic of its own, %DLQ% and its name")},
 	{"file.delete.delay.ms", "log.segment.delete.delay.ms", kmsg.ConfigTypeLong, inert("60000", 0, noSegments)},
 	{"flush.messages", "log.flush.interval.messages", kmsg.ConfigTypeLong, flushRule(1)},
 	{"flush.ms", "log.flush.interval.ms", kmsg.ConfigTypeLong, flushRule(0)},

@@ -196,7 +196,7 @@ func TestAGroupsSettingsSetItsMembersPace(t *testing.T) {
 	const kind, session, interval = kmsg.ConfigResourceTypeGroupConfig, broker.SessionTimeoutAttribute, broker.HeartbeatIntervalAttribute
 	s := startServer(t)
 	w := s.dial()
-	for _, setting := range []string{session + "=999", session + "=2000", interval + "=45000", interval + "=0", "share.isolation.level=read_committed"} {
+	for _, setting := range []string{session + "=999", session + "=2000", interval + "=45000", interval + "=0", "share.isolation.level=read_uncommitted"} {
 		expectCode(t, setting, w.set(kind, "g", false, setting), kerr.InvalidConfig)
 	}
 	expectCode(t, "no name", w.set(kind, "", false, session+"=50000"), kerr.InvalidRequest)

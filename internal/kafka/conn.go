@@ -49,6 +49,8 @@ type conn struct {
 	backlogs       int  // partitions that the last fetch left records in
 	fetchedMuch    bool // the last fetch that found records
 	firstSequences *simplelru.LRU[producerPartition, *firstSequence]
+
+	shares []*shareSession // that it has opened
 }
 
 type header struct {
@@ -79,6 +81,9 @@ func (c *conn) serve() {
 	c.in.close()
 	c.replies.close()
 	c.abort()
+	for _, opened := range c.shares {
+		c.closeSession(opened)
+	}
 	c.noteLeft()
 	c.complain(err)
 }

@@ -41,6 +41,9 @@ func (c *conn) describeGroups(ctx context.Context, request *kmsg.DescribeGroupsR
 	for _, name := range distinct(request.Groups) {
 		described := kmsg.NewDescribeGroupsResponseGroup()
 		d, err := c.membership(ctx, name)
+		if d.Share {
+			d, err = group.Description{}, fmt.Errorf("%w of consumers: %q is a share group", broker.ErrNoGroup, name)
+		}
 		if errors.Is(err, broker.ErrNoGroup) {
 			if d.State = "Dead"; request.Version < 6 {
 				err = nil
@@ -73,7 +76,7 @@ func (c *conn) consumerGroupDescribe(ctx context.Context, request *kmsg.Consumer
 		described := kmsg.NewConsumerGroupDescribeResponseGroup()
 		d, err := c.membership(ctx, name)
 		if err == nil && !d.Incremental { // clients then try DescribeGroups
-			d, err = group.Description{}, fmt.Errorf("%w of the consumer protocol: %q is a classic group", broker.ErrNoGroup, name)
+			d, err = group.Description{}, fmt.Errorf("%w of the consumer protocol: %q is a classic group or a share group", broker.ErrNoGroup, name)
 		}
 		described.Group, described.ErrorCode, described.ErrorMessage = name, groupCodes.of(err), messageOf(err)
 		described.State, described.Epoch, described.AssignmentEpoch, described.AssignorName = string(d.State), d.Epoch, d.Epoch, d.Protocol
@@ -106,6 +109,8 @@ func (c *conn) listGroups(ctx context.Context, request *kmsg.ListGroupsRequest) 
 		listed := kmsg.ListGroupsResponseGroup{Group: name, ProtocolType: d.ProtocolType, GroupState: string(d.State), GroupType: "classic"}
 		if d.Incremental {
 			listed.GroupType = "consumer"
+		} else if d.Share {
+			listed.GroupType = "share"
 		}
 		if passes(request.StatesFilter, listed.GroupState) && passes(request.TypesFilter, listed.GroupType) {
 			response.Groups = append(response.Groups, listed)

@@ -31,6 +31,8 @@ var groupCodes = errorCodes{
 	{group.ErrFencedEpoch, kerr.FencedMemberEpoch},
 	{group.ErrStaleEpoch, kerr.StaleMemberEpoch},
 	{group.ErrProtocol, kerr.InconsistentGroupProtocol},
+	{group.ErrShareGroup, kerr.GroupIDNotFound},
+	{group.ErrNotShareGroup, kerr.GroupIDNotFound},
 	{group.ErrSessionTimeout, kerr.InvalidSessionTimeout},
 	{group.ErrAssignor, kerr.UnsupportedAssignor},
 	{group.ErrPattern, kerr.InvalidRegularExpression},
@@ -66,7 +68,7 @@ func (c *conn) explainedCode(codes errorCodes, name string, err error) int16 {
 	}
 	code := codes.find(err)
 	switch s := c.server; code {
-	case kerr.InvalidGroupID, kerr.PolicyViolation, kerr.InconsistentGroupProtocol, kerr.InvalidSessionTimeout,
+	case kerr.InvalidGroupID, kerr.GroupIDNotFound, kerr.PolicyViolation, kerr.InconsistentGroupProtocol, kerr.InvalidSessionTimeout,
 		kerr.InvalidRequest, kerr.GroupMaxSizeReached, kerr.OffsetMetadataTooLarge, kerr.UnknownServerError:
 		s.complaints.Do(func() {
 			s.options.Logger.Warn("refused a Kafka group's request", "group", name[:min(len(name), 300)], "client", c.remote.String(), "reason", err)

@@ -59,7 +59,7 @@ func (f *coordinatorFinder) lookAgain() { f.nodes, f.probed = f.viewNodes(), map
 func (f *coordinatorFinder) find(ctx context.Context, request *kmsg.FindCoordinatorRequest, key string) (address, error) {
 	kind := request.CoordinatorType
 	if kind != groupCoordinator && kind != transactionCoordinator {
-		return address{}, &refusal{kerr.InvalidRequest, fmt.Sprintf("plaitmq has no coordinators of type %d, such as those of share groups", kind)}
+		return address{}, &refusal{kerr.InvalidRequest, fmt.Sprintf("plaitmq has no coordinators of type %d; those of groups also serve share groups", kind)}
 	}
 	for {
 		at, err := f.findNow(ctx, kind, key)

@@ -45,8 +45,8 @@ func startServer(t testing.TB, adjust ...func(*limits)) *testServer {
 		if err := s.Close(); err != nil {
 			t.Error(err)
 		}
-		if b := s.budgets; b.reads.Used()+b.requests.Used()+b.decodes.Used()+b.fetches.Used()+b.replies.Used() != 0 {
-			t.Errorf("budgets still hold %d, %d, %d and %d bytes", b.reads.Used(), b.requests.Used(), b.decodes.Used(), b.replies.Used())
+		if b := s.budgets; b.reads.Used()+b.requests.Used()+b.decodes.Used()+b.fetches.Used()+b.replies.Used()+b.shares.Used() != 0 {
+			t.Errorf("budgets still hold %d, %d, %d, %d and %d bytes", b.reads.Used(), b.requests.Used(), b.decodes.Used(), b.replies.Used(), b.shares.Used())
 		}
 	})
 	return &testServer{Server: s, t: t, session: b.Session(auth.Principal{}), address: listener.Addr().String()}

@@ -49,7 +49,7 @@ const maxUnansweredParts = 1 << 14
 type limits struct {
 	connections int
 
-	readBytes, requestBytes, decodeBytes, fetchBytes, replyBytes int // see budgets
+	readBytes, requestBytes, decodeBytes, fetchBytes, replyBytes, shareBytes int // see budgets
 
 	silence  time.Duration // between requests, before the connection is closed
 	transfer time.Duration // to send or to read 64 KiB, in the middle of a request or reply
@@ -67,6 +67,7 @@ var defaultLimits = limits{
 	decodeBytes:  256 << 20,
 	fetchBytes:   192 << 20,
 	replyBytes:   192 << 20,
+	shareBytes:   64 << 20,
 
 	silence:  10 * time.Minute,
 	transfer: 30 * time.Second,
@@ -83,11 +84,13 @@ type budgets struct {
 	decodes  *budget.Pool
 	fetches  *budget.Pool // the partitions of fetches that may wait; without it, a fetch does not
 	replies  *budget.Pool
+	shares   *budget.Pool // share sessions; without it, one is refused
 }
 
 func newBudgets(l limits) budgets {
 	return budgets{
 		reads: budget.New(l.readBytes, l.stall), requests: budget.New(l.requestBytes, l.stall),
 		decodes: budget.New(l.decodeBytes, l.stall), fetches: budget.New(l.fetchBytes, l.stall), replies: budget.New(l.replyBytes, l.stall),
+		shares: budget.New(l.shareBytes, l.stall),
 	}
 }

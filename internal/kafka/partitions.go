@@ -45,12 +45,14 @@ func (c *conn) topicWithID(id [16]byte) (*catalog.Topic, error) {
 	if be.Uint64(id[8:]) == 0 && be.Uint64(id[:]) == c.server.broker.ClusterID() {
 		return c.offsetsTopic()
 	}
-	return c.findTopic(kerr.UnknownTopicID, func() *catalog.Topic {
-		if be.Uint64(id[:]) != c.server.broker.ClusterID() {
-			return nil
-		}
-		return c.session.KnownTopicOf(message.QueueID(be.Uint64(id[8:])))
-	})
+	return c.findTopic(kerr.UnknownTopicID, func() *catalog.Topic { return c.knownTopicWithID(id) })
+}
+
+func (c *conn) knownTopicWithID(id [16]byte) *catalog.Topic {
+	if be.Uint64(id[:]) != c.server.broker.ClusterID() {
+		return nil
+	}
+	return c.session.KnownTopicOf(message.QueueID(be.Uint64(id[8:])))
 }
 
 func (c *conn) findTopic(absent error, find func() *catalog.Topic) (*catalog.Topic, error) {

@@ -45,6 +45,7 @@ type Server struct {
 	limits  limits
 	budgets budgets
 	metrics *metrics
+	shares  shareSessions
 
 	strays     advertise.Strays
 	complaints rate.Sometimes // keeps a misbehaving client from flooding the log
@@ -61,6 +62,7 @@ func Start(options Options) (*Server, error) { return start(options, defaultLimi
 func start(options Options, limits limits) (*Server, error) {
 	s := &Server{
 		options: options, broker: options.Broker, limits: limits, budgets: newBudgets(limits),
+		shares:     shareSessions{byKey: map[sessionKey]*shareSession{}},
 		complaints: rate.Sometimes{First: 20, Interval: time.Second},
 	}
 	var err error

@@ -36,7 +36,9 @@ type Header struct {
 	// What the targets were computed from.
 	Topics []*Topic `protobuf:"bytes,8,rep,name=topics,proto3" json:"topics,omitempty"`
 	// From the first member until retention has been told that the last has gone.
-	Reading       bool `protobuf:"varint,9,opt,name=reading,proto3" json:"reading,omitempty"`
+	Reading bool `protobuf:"varint,9,opt,name=reading,proto3" json:"reading,omitempty"`
+	// A share group, which it stays until it is deleted.
+	Share         bool `protobuf:"varint,10,opt,name=share,proto3" json:"share,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -130,6 +132,13 @@ func (x *Header) GetTopics() []*Topic {
 func (x *Header) GetReading() bool {
 	if x != nil {
 		return x.Reading
+	}
+	return false
+}
+
+func (x *Header) GetShare() bool {
+	if x != nil {
+		return x.Share
 	}
 	return false
 }
@@ -499,7 +508,7 @@ var File_internal_group_grouppb_group_proto protoreflect.FileDescriptor
 
 const file_internal_group_grouppb_group_proto_rawDesc = "" +
 	"\n" +
-	"\"internal/group/grouppb/group.proto\x12\rplaitmq.group\"\x9b\x02\n" +
+	"\"internal/group/grouppb/group.proto\x12\rplaitmq.group\"\xb1\x02\n" +
 	"\x06Header\x12 \n" +
 	"\vincremental\x18\x01 \x01(\bR\vincremental\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x05R\x05epoch\x12 \n" +
@@ -509,7 +518,9 @@ const file_internal_group_grouppb_group_proto_rawDesc = "" +
 	"\x06leader\x18\x06 \x01(\fR\x06leader\x12\x16\n" +
 	"\x06paused\x18\a \x01(\bR\x06paused\x12,\n" +
 	"\x06topics\x18\b \x03(\v2\x14.plaitmq.group.TopicR\x06topics\x12\x18\n" +
-	"\areading\x18\t \x01(\bR\areading\"K\n" +
+	"\areading\x18\t \x01(\bR\areading\x12\x14\n" +
+	"\x05share\x18\n" +
+	" \x01(\bR\x05share\"K\n" +
 	"\x05Topic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x1e\n" +

@@ -34,7 +34,8 @@ public final class Clients {
 
   private Clients() {}
 
-  private static Map<String, Object> settings(Map<String, ?> extra) {
+  /** Adds the broker's address to a client's settings. */
+  public static Map<String, Object> settings(Map<String, ?> extra) {
     Map<String, Object> all = new HashMap<>(extra);
     all.put("bootstrap.servers", BOOTSTRAP);
     return all;

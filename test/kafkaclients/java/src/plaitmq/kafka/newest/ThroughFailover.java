@@ -8,8 +8,11 @@ import java.io.BufferedReader;
 import java.io.InputStreamReader;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
+import java.util.concurrent.Callable;
 import java.util.concurrent.Future;
 import java.util.concurrent.FutureTask;
 import java.util.stream.IntStream;
@@ -36,12 +39,21 @@ class ThroughFailover {
     ADMIN.createTopics(List.of(new NewTopic(topic, PARTITIONS, (short) 3))).all().get();
     try (var producer = Clients.producer(Map.of());
         var classic = Membership.EAGER.subscribe("classic", topic);
-        var modern = Membership.CONSUMER_PROTOCOL.subscribe("modern", topic)) {
+        var modern = Membership.CONSUMER_PROTOCOL.subscribe("modern", topic);
+        var sharer = Sharing.subscribe(Sharing.newGroup(Map.of()), topic, Map.of())) {
+      final Set<String> shared = new HashSet<>();
+      final Runnable share = () ->
+          sharer.poll(Duration.ZERO).forEach(record -> shared.add(Clients.text(record.value())));
+      final Callable<Boolean> sharedAll = () -> {
+        share.run();
+        return shared.size() == sent.size();
+      };
       List<Reader> readers = List.of(new Reader(classic), new Reader(modern));
       sendRound(producer);
       for (Reader reader : readers) {
         reader.catchUp(sent.size());
       }
+      Clients.until("the share group to catch up", sharedAll);
 
       // A coordinator leads a shard, and every shard has some of the partitions.
       var victim =
@@ -53,6 +65,7 @@ class ThroughFailover {
       Clients.until("the node to die", () -> {
         sendRound(producer);
         readers.forEach(Reader::poll);
+        share.run();
         return killed.isDone();
       });
       assertEquals("done", killed.get());
@@ -62,6 +75,7 @@ class ThroughFailover {
         reader.catchUp(sent.size());
         reader.expectInOrder(sent.size());
       }
+      Clients.until("the share group to have every record", sharedAll);
       for (int i = 0; i < sent.size(); i++) {
         assertEquals(i / PARTITIONS, sent.get(i).get().offset());
       }

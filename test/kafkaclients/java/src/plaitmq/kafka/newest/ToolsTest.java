@@ -23,13 +23,14 @@ import org.apache.kafka.tools.ConfigCommand;
 import org.apache.kafka.tools.TopicCommand;
 import org.apache.kafka.tools.TransactionsCommand;
 import org.apache.kafka.tools.consumer.group.ConsumerGroupCommand;
+import org.apache.kafka.tools.consumer.group.ShareGroupCommand;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
 import plaitmq.kafka.Clients;
 import plaitmq.kafka.Membership;
 
-/** Calls the classes behind kafka-topics, -configs, -consumer-groups and -transactions. */
+/** Calls the classes behind kafka-topics, -configs, -transactions and the tools for groups. */
 class ToolsTest {
   @Test
   void kafkaTopics() {
@@ -92,6 +93,33 @@ class ToolsTest {
   }
 
   @Test
+  void kafkaShareGroups() throws Exception {
+    String topic = Clients.newTopic("tools", 1);
+    String group = Clients.unique("share");
+    String named = " --group " + group;
+    String reset = "--reset-offsets --to-earliest --execute --topic " + topic + named;
+    expect(configs("--alter --add-config share.auto.offset.reset=earliest" + named), "^Completed");
+    expect(configs("--describe --all" + named), "share.delivery.count.limit=5");
+    Clients.sendValues(topic, 1, numbered("read", 6));
+    try (var member = Sharing.subscribe(group, topic, Map.of())) {
+      Sharing.take(member, 6);
+      member.commitSync();
+      expect(shareGroups("--list"), "^" + group + "$");
+      assertFalse(groups("--list").contains(group));
+      expect(shareGroups("--describe" + named), topic + " 0 6 0");
+      expect(shareGroups("--describe --members" + named), "/127.0.0.1 .* " + topic + ":0");
+      expect(shareGroups("--describe --state" + named), "Stable 1");
+      expect(shareGroups(reset), "is not empty");
+    }
+    expect(shareGroups(reset), topic + " 0 0");
+    expect(shareGroups("--describe" + named), topic + " 0 0 6");
+    expect(shareGroups("--delete-offsets --topic " + topic + named), topic + " Successful");
+    assertFalse(shareGroups("--describe" + named).contains(topic));
+    expect(shareGroups("--delete" + named), "was successful");
+    assertFalse(shareGroups("--list").contains(group));
+  }
+
+  @Test
   void kafkaTransactions() throws Exception {
     String id = Clients.newTopic("tools", 2);
     String partition = " --topic " + id + " --partition ";
@@ -131,6 +159,10 @@ class ToolsTest {
 
   private static String groups(String arguments) {
     return run(ConsumerGroupCommand::main, arguments);
+  }
+
+  private static String shareGroups(String arguments) {
+    return run(ShareGroupCommand::main, arguments);
   }
 
   /** Returns what a tool prints, with single spaces, and its exit code unless that is 0. */
