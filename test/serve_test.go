@@ -13,7 +13,7 @@ import (
 	"github.com/plaitmq/plaitmq/test/plaittest"
 )
 
-var anyPorts = []string{"--nameserver-port", "0", "--rocketmq-port", "0", "--http-port", "0", "--peer-port", "0", "--kafka-port", "0", "--amqp-port", "0"}
+var anyPorts = []string{"--nameserver-port", "0", "--rocketmq-port", "0", "--http-port", "0", "--peer-port", "0", "--kafka-port", "0", "--amqp-port", "0", "--grpc-port", "0"}
 
 func expectRefusedStart(t *testing.T, p *plaittest.Process, code int, mentions string) {
 	t.Helper()
@@ -55,7 +55,7 @@ func TestAHostOtherThanLoopbackNeedsInsecure(t *testing.T) {
 
 	data := filepath.Join(t.TempDir(), "data")
 	expectRefusedStart(t, plaittest.Run(t, "serve", "--data", data, "--host", "0.0.0.0",
-		"--nameserver-port", port, "--rocketmq-port", "0", "--http-port", "0", "--peer-port", "0", "--kafka-port", "0", "--amqp-port", "0"), 2, "--insecure")
+		"--nameserver-port", port, "--rocketmq-port", "0", "--http-port", "0", "--peer-port", "0", "--kafka-port", "0", "--amqp-port", "0", "--grpc-port", "0"), 2, "--insecure")
 	if _, err := os.Stat(data); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("the refused node touched its data directory: %v", err)
 	}

@@ -51,7 +51,7 @@ func (p *Plaitmq) launch(ctx context.Context, server *Server) error {
 
 func (p *Plaitmq) serve(ctx context.Context, server *Server, dataName string, flags ...string) *exec.Cmd {
 	return p.command(ctx, slices.Concat([]string{
-		"serve", "--data", filepath.Join(server.Dir, dataName), "--nameserver-port", "0", "--rocketmq-port", "0", "--kafka-port", "0", "--amqp-port", "0", "--http-port", "0",
+		"serve", "--data", filepath.Join(server.Dir, dataName), "--nameserver-port", "0", "--rocketmq-port", "0", "--kafka-port", "0", "--amqp-port", "0", "--grpc-port", "0", "--http-port", "0",
 	}, flags, p.Flags)...)
 }
 

@@ -58,7 +58,7 @@ func TestScripts(t *testing.T) {
 			env.Values[clientsKey{}] = newClients(env)
 			// No script may reach a broker, or take a port, that is not its own.
 			env.Setenv("PLAITMQ_SERVER", "not a broker")
-			for _, name := range []string{"NAMESERVER", "ROCKETMQ", "KAFKA", "AMQP", "HTTP", "PEER"} {
+			for _, name := range []string{"NAMESERVER", "ROCKETMQ", "GRPC", "KAFKA", "AMQP", "HTTP", "PEER"} {
 				env.Setenv("PLAITMQ_"+name+"_PORT", "0")
 			}
 			return nil
@@ -94,7 +94,7 @@ func start(ts *testscript.TestScript, _ bool, args []string) {
 		_ = p.command.Wait()
 	})
 	p.command.Dir, p.command.Stderr = ts.MkAbs("."), &p.stderr
-	for _, name := range []string{"SERVER", "NAMESERVER_PORT", "ROCKETMQ_PORT", "KAFKA_PORT", "AMQP_PORT", "HTTP_PORT", "PEER_PORT", "FLUSH"} {
+	for _, name := range []string{"SERVER", "NAMESERVER_PORT", "ROCKETMQ_PORT", "GRPC_PORT", "KAFKA_PORT", "AMQP_PORT", "HTTP_PORT", "PEER_PORT", "FLUSH"} {
 		p.command.Env = append(p.command.Env, "PLAITMQ_"+name+"="+ts.Getenv("PLAITMQ_"+name))
 	}
 	stdout, err := p.command.StdoutPipe()

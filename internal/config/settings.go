@@ -27,6 +27,9 @@ type Settings struct {
 	Insecure         bool
 	NameServerPort   int
 	RocketMQPort     int
+	GRPCPort         int
+	GRPCCertificate  string
+	GRPCKey          string
 	KafkaPort        int
 	KafkaAdvertise   advertise.List
 	KafkaPartitions  int
@@ -63,6 +66,7 @@ func Default() Settings {
 		Flush:            "sync",
 		NameServerPort:   9876,
 		RocketMQPort:     10911,
+		GRPCPort:         8081,
 		KafkaPort:        9092,
 		KafkaPartitions:  1,
 		AMQPPort:         5672,
@@ -112,6 +116,9 @@ func (s *Settings) Table() []Setting {
 			"acknowledge a send once it is synced to disk (sync) or once it is written (async)"},
 		{"nameserver-port", port{&s.NameServerPort}, "port of the RocketMQ NameServer; 0 picks a free one"},
 		{"rocketmq-port", port{&s.RocketMQPort}, "port of the RocketMQ broker, which also takes this + 4 and + 8; 0 picks free ones"},
+		{"grpc-port", port{&s.GRPCPort}, "port for RocketMQ 5's gRPC clients, with TLS or without; 0 picks a free one"},
+		{"grpc-tls-cert", optionalFile{&s.GRPCCertificate}, "PEM file with the certificate chain of grpc-port; without one, each start makes a self-signed certificate"},
+		{"grpc-tls-key", optionalFile{&s.GRPCKey}, "PEM file with the private key of grpc-tls-cert"},
 		{"kafka-port", port{&s.KafkaPort}, "port of the Kafka broker; 0 picks a free one"},
 		{"kafka-advertise", advertised{&s.KafkaAdvertise, "kafka-port", 0},
 			"where metadata sends Kafka clients, if not to the hosts of advertise at kafka-port"},
@@ -171,6 +178,9 @@ func (s *Settings) conflicts(origin func(name string) string) error {
 		problems = append(problems, fmt.Errorf("%s: %q is not a loopback address, and plaitmq has no authentication: "+
 			"anyone who reaches it could read, send and delete messages; add --insecure if you trust the network",
 			origin("host"), s.Host))
+	}
+	if (s.GRPCCertificate == "") != (s.GRPCKey == "") {
+		problems = append(problems, fmt.Errorf("%s and %s go together; give both or neither", origin("grpc-tls-cert"), origin("grpc-tls-key")))
 	}
 	return errors.Join(slices.Concat(problems, s.portConflicts(origin), s.peerConflicts(origin))...)
 }

@@ -46,6 +46,20 @@ func (v directory) Set(text string) error {
 	return nil
 }
 
+type optionalFile struct{ field *string }
+
+func (v optionalFile) String() string { return *v.field }
+func (optionalFile) Type() string     { return "FILE" }
+func (optionalFile) Accepts() string  { return "a path" }
+
+func (v optionalFile) Set(text string) error {
+	if text == "" {
+		*v.field = ""
+		return nil
+	}
+	return directory(v).Set(text)
+}
+
 type host struct{ field *string }
 
 func (v host) String() string { return *v.field }

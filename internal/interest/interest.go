@@ -105,3 +105,13 @@ func (g Groups) WantedByOthers(group *catalog.Group, topic string) filter.Filter
 	}
 	return g.Presence.Contested(group.Name, topic)
 }
+
+// Spare is WantedByOthers for a member that leases. It adds what members have lately stopped asking for.
+func (g Groups) Spare(group *catalog.Group, topic string) filter.Filter {
+	if wanted := g.WantedByOthers(group, topic); wanted != nil {
+		return wanted
+	} else if former := g.Presence.Former(group.Name, topic); former != nil {
+		return former.Wanted()
+	}
+	return nil
+}

@@ -25,7 +25,7 @@ node, and count from its start. ` + "`go test ./internal/node -update`" + ` make
 func TestTheMetricsPageIsCurrent(t *testing.T) {
 	settings := config.Default()
 	settings.Data, settings.NameServerPort, settings.RocketMQPort, settings.HTTPPort, settings.PeerPort, settings.KafkaPort = t.TempDir(), 0, 0, 0, 0, 0
-	settings.AMQPPort = 0
+	settings.AMQPPort, settings.GRPCPort = 0, 0
 	n, err := Start(t.Context(), settings, Options{Logger: slog.New(slog.DiscardHandler), Listening: func([]Listener) {}})
 	if err != nil {
 		t.Fatal(err)

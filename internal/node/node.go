@@ -4,6 +4,7 @@ package node
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
 	"slices"
@@ -22,6 +23,7 @@ import (
 	"github.com/plaitmq/plaitmq/internal/kafka"
 	"github.com/plaitmq/plaitmq/internal/presence"
 	"github.com/plaitmq/plaitmq/internal/rocketmq"
+	"github.com/plaitmq/plaitmq/internal/rocketmq5"
 )
 
 // Raft copies every entry, and little else lives on the heap, so the collector would
@@ -42,12 +44,13 @@ type Options struct {
 
 // Node is a running broker.
 type Node struct {
-	settings config.Settings
-	logger   *slog.Logger
-	metrics  *prometheus.Registry
-	cluster  *cluster.Cluster
-	ports    ports
-	ballast  []byte
+	settings    config.Settings
+	logger      *slog.Logger
+	metrics     *prometheus.Registry
+	cluster     *cluster.Cluster
+	ports       ports
+	ballast     []byte
+	certificate tls.Certificate // of the gRPC port
 
 	closers   []func() error // run last to first
 	closeOnce sync.Once
@@ -69,7 +72,10 @@ func Start(ctx context.Context, settings config.Settings, options Options) (*Nod
 	return n, nil
 }
 
-func (n *Node) start(ctx context.Context, options Options) error {
+func (n *Node) start(ctx context.Context, options Options) (err error) {
+	if n.certificate, err = rocketmq5.Certificate(n.settings.GRPCCertificate, n.settings.GRPCKey); err != nil {
+		return err
+	}
 	if err := n.ports.bind(ctx, &n.settings); err != nil {
 		return err
 	}
@@ -151,6 +157,14 @@ func (n *Node) serve(ctx context.Context, b *broker.Broker, version string) erro
 		return err
 	}
 	n.closers = append(n.closers, remoting.Close)
+	calls, err := rocketmq5.Start(rocketmq5.Options{
+		Broker: b, Presence: present, Logger: n.logger, Metrics: n.metrics,
+		Listener: n.ports.grpc, Certificate: n.certificate, Advertise: n.settings.Advertise,
+	})
+	if err != nil {
+		return err
+	}
+	n.closers = append(n.closers, calls.Close)
 	streams, err := kafka.Start(kafka.Options{
 		Broker: b, Presence: present, Logger: n.logger, Metrics: n.metrics,
 		Listener: n.ports.kafka, Advertise: n.settings.KafkaAdvertised(), DefaultPartitions: n.settings.KafkaPartitions,

@@ -10,6 +10,7 @@ import (
 	"github.com/plaitmq/plaitmq/internal/config"
 	"github.com/plaitmq/plaitmq/internal/kafka"
 	"github.com/plaitmq/plaitmq/internal/rocketmq"
+	"github.com/plaitmq/plaitmq/internal/rocketmq5"
 )
 
 // Listener says where a protocol is served.
@@ -18,8 +19,8 @@ type Listener struct{ Protocol, Address string }
 // ports holds a node's sockets. All are bound before any is served, since the
 // cluster publishes their addresses.
 type ports struct {
-	nameServer, kafka, amqp, http, peer net.Listener
-	lanes                               []net.Listener
+	nameServer, grpc, kafka, amqp, http, peer net.Listener
+	lanes                                     []net.Listener
 
 	listeners []Listener
 	sockets   []net.Listener
@@ -44,6 +45,7 @@ func (p *ports) bind(ctx context.Context, settings *config.Settings) (err error)
 		}
 		p.lanes = append(p.lanes, listen(rocketmq.LaneEndpoint(lane), "rocketmq-port", settings.RocketMQPort+offset))
 	}
+	p.grpc = listen(rocketmq5.Endpoint, "grpc-port", settings.GRPCPort)
 	p.kafka = listen(kafka.Endpoint, "kafka-port", settings.KafkaPort)
 	p.amqp = listen("amqp", "amqp-port", settings.AMQPPort)
 	p.http = listen("http", "http-port", settings.HTTPPort)

@@ -17,8 +17,8 @@ import (
 // Node is one `plaitmq serve`, whose ports and data outlast a restart. Its methods
 // fail the test, so they belong to the test's goroutine.
 type Node struct {
-	// NameServer, Broker, Kafka, AMQP and HTTP are host:port addresses, known once it has started.
-	NameServer, Broker, Kafka, AMQP, HTTP string
+	// NameServer, Broker, GRPC, Kafka, AMQP and HTTP are host:port addresses, known once it has started.
+	NameServer, Broker, GRPC, Kafka, AMQP, HTTP string
 	// Data is the data directory.
 	Data string
 	// Topics, Groups, Messages and Queues are the native API, which any goroutine may call.
@@ -51,7 +51,8 @@ func New(t testing.TB, host string, flags ...string) *Node {
 	n.flags = append([]string{
 		"serve", "--data", n.Data, "--host", host,
 		"--nameserver-port", FreePort(t, host), "--rocketmq-port", FreePort(t, host), "--http-port", FreePort(t, host),
-		"--peer-port", FreePort(t, host), "--kafka-port", FreePort(t, host), "--amqp-port", FreePort(t, host), "--disk-reserve", "16MiB",
+		"--peer-port", FreePort(t, host), "--kafka-port", FreePort(t, host), "--amqp-port", FreePort(t, host),
+		"--grpc-port", FreePort(t, host), "--disk-reserve", "16MiB",
 	}, flags...)
 	t.Cleanup(n.review)
 	t.Cleanup(func() {
@@ -94,6 +95,7 @@ func (n *Node) AwaitReady() {
 	}
 	n.NameServer = n.keepPort("--nameserver-port", addresses["rocketmq-nameserver"])
 	n.Broker = n.keepPort("--rocketmq-port", addresses["rocketmq-broker"])
+	n.GRPC = n.keepPort("--grpc-port", addresses["rocketmq-grpc"])
 	n.Kafka = n.keepPort("--kafka-port", addresses["kafka"])
 	n.AMQP = n.keepPort("--amqp-port", addresses["amqp"])
 	n.HTTP = n.keepPort("--http-port", addresses["http"])

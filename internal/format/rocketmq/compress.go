@@ -2,6 +2,7 @@ package rocketmq
 
 import (
 	"bytes"
+	"compress/gzip"
 	"compress/zlib"
 	"fmt"
 	"io"
@@ -62,6 +63,19 @@ func (p *Payload) Inflate() error {
 	p.body, p.crc = body, bodyCRC(body)
 	p.sysFlag &^= FlagCompressed | flagCodec
 	return nil
+}
+
+// Gunzip inflates a body that a gRPC client calls GZIP, by which some mean zlib.
+func Gunzip(body []byte) (plain []byte, err error) {
+	if reader, notGzip := gzip.NewReader(bytes.NewReader(body)); notGzip == nil {
+		plain, err = readBounded(reader)
+	} else {
+		plain, err = inflate(codecZlib, body)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: inflate the body: %w", ErrMalformed, err)
+	}
+	return plain, nil
 }
 
 func inflate(codec int32, body []byte) ([]byte, error) {

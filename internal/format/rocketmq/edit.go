@@ -33,6 +33,16 @@ func (p *Properties) Get(wanted string) (found []byte) {
 	return found
 }
 
+// All yields the properties that have a value, borrowed.
+func (p *Properties) All(yield func(name, value []byte) bool) {
+	for rest := p.text; len(rest) > 0; {
+		var name, value []byte
+		if name, value, rest = nextProperty(rest); name != nil && !yield(name, value) {
+			return
+		}
+	}
+}
+
 // Remove points p at a copy without some properties, which it makes in room and returns.
 func (p *Properties) Remove(room []byte, names ...string) []byte {
 	text := room[:0]
@@ -40,7 +50,7 @@ func (p *Properties) Remove(room []byte, names ...string) []byte {
 		var name, value []byte
 		name, value, rest = nextProperty(rest)
 		if name != nil && !slices.ContainsFunc(names, func(removed string) bool { return string(name) == removed }) {
-			text = appendProperty(text, name, value)
+			text = AppendProperty(text, name, value)
 		}
 	}
 	p.Parse(text)
@@ -49,10 +59,11 @@ func (p *Properties) Remove(room []byte, names ...string) []byte {
 
 // Set points p at a copy with one property replaced. Both texts must be plain.
 func (p *Properties) Set(name, value string) {
-	p.Parse(appendProperty(p.Remove(make([]byte, 0, len(p.text)+len(name)+len(value)+3), name), []byte(name), []byte(value)))
+	p.Parse(AppendProperty(p.Remove(make([]byte, 0, len(p.text)+len(name)+len(value)+3), name), []byte(name), []byte(value)))
 }
 
-func appendProperty(text, name, value []byte) []byte {
+// AppendProperty adds a property to a text of them. Neither part may hold byte 1 or 2.
+func AppendProperty(text, name, value []byte) []byte {
 	return append(append(append(append(text, name...), nameEnd), value...), valueEnd)
 }
 

@@ -338,6 +338,7 @@ type DigestType int32
 const (
 	DigestType_DIGEST_TYPE_UNSPECIFIED DigestType = 0
 	DigestType_CRC32                   DigestType = 1
+	DigestType_MD5                     DigestType = 2
 )
 
 // Enum value maps for DigestType.
@@ -345,10 +346,12 @@ var (
 	DigestType_name = map[int32]string{
 		0: "DIGEST_TYPE_UNSPECIFIED",
 		1: "CRC32",
+		2: "MD5",
 	}
 	DigestType_value = map[string]int32{
 		"DIGEST_TYPE_UNSPECIFIED": 0,
 		"CRC32":                   1,
+		"MD5":                     2,
 	}
 )
 
@@ -625,73 +628,6 @@ func (x ClientType) Number() protoreflect.EnumNumber {
 // Deprecated: Use ClientType.Descriptor instead.
 func (ClientType) EnumDescriptor() ([]byte, []int) {
 	return file_internal_rocketmq5_messagingpb_messaging_proto_rawDescGZIP(), []int{9}
-}
-
-type Language int32
-
-const (
-	Language_LANGUAGE_UNSPECIFIED Language = 0
-	Language_JAVA                 Language = 1
-	Language_CPP                  Language = 2
-	Language_DOT_NET              Language = 3
-	Language_GOLANG               Language = 4
-	Language_RUST                 Language = 5
-	Language_PYTHON               Language = 6
-	Language_PHP                  Language = 7
-	Language_NODE_JS              Language = 8
-)
-
-// Enum value maps for Language.
-var (
-	Language_name = map[int32]string{
-		0: "LANGUAGE_UNSPECIFIED",
-		1: "JAVA",
-		2: "CPP",
-		3: "DOT_NET",
-		4: "GOLANG",
-		5: "RUST",
-		6: "PYTHON",
-		7: "PHP",
-		8: "NODE_JS",
-	}
-	Language_value = map[string]int32{
-		"LANGUAGE_UNSPECIFIED": 0,
-		"JAVA":                 1,
-		"CPP":                  2,
-		"DOT_NET":              3,
-		"GOLANG":               4,
-		"RUST":                 5,
-		"PYTHON":               6,
-		"PHP":                  7,
-		"NODE_JS":              8,
-	}
-)
-
-func (x Language) Enum() *Language {
-	p := new(Language)
-	*p = x
-	return p
-}
-
-func (x Language) String() string {
-	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
-}
-
-func (Language) Descriptor() protoreflect.EnumDescriptor {
-	return file_internal_rocketmq5_messagingpb_messaging_proto_enumTypes[10].Descriptor()
-}
-
-func (Language) Type() protoreflect.EnumType {
-	return &file_internal_rocketmq5_messagingpb_messaging_proto_enumTypes[10]
-}
-
-func (x Language) Number() protoreflect.EnumNumber {
-	return protoreflect.EnumNumber(x)
-}
-
-// Deprecated: Use Language.Descriptor instead.
-func (Language) EnumDescriptor() ([]byte, []int) {
-	return file_internal_rocketmq5_messagingpb_messaging_proto_rawDescGZIP(), []int{10}
 }
 
 // Status travels in a call that gRPC counts as a success.
@@ -1461,11 +1397,8 @@ type SystemProperties struct {
 	TraceContext                        *string                `protobuf:"bytes,18,opt,name=trace_context,json=traceContext,proto3,oneof" json:"trace_context,omitempty"`
 	OrphanedTransactionRecoveryDuration *durationpb.Duration   `protobuf:"bytes,19,opt,name=orphaned_transaction_recovery_duration,json=orphanedTransactionRecoveryDuration,proto3" json:"orphaned_transaction_recovery_duration,omitempty"`
 	DeadLetterQueue                     *DeadLetterQueue       `protobuf:"bytes,20,opt,name=dead_letter_queue,json=deadLetterQueue,proto3" json:"dead_letter_queue,omitempty"`
-	// These two are refused.
-	LiteTopic     *string `protobuf:"bytes,21,opt,name=lite_topic,json=liteTopic,proto3,oneof" json:"lite_topic,omitempty"`
-	Priority      *int32  `protobuf:"varint,22,opt,name=priority,proto3,oneof" json:"priority,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	unknownFields                       protoimpl.UnknownFields
+	sizeCache                           protoimpl.SizeCache
 }
 
 func (x *SystemProperties) Reset() {
@@ -1622,20 +1555,6 @@ func (x *SystemProperties) GetDeadLetterQueue() *DeadLetterQueue {
 		return x.DeadLetterQueue
 	}
 	return nil
-}
-
-func (x *SystemProperties) GetLiteTopic() string {
-	if x != nil && x.LiteTopic != nil {
-		return *x.LiteTopic
-	}
-	return ""
-}
-
-func (x *SystemProperties) GetPriority() int32 {
-	if x != nil && x.Priority != nil {
-		return *x.Priority
-	}
-	return 0
 }
 
 type Message struct {
@@ -2728,58 +2647,6 @@ func (x *ForwardMessageToDeadLetterQueueRequest) GetMessageId() string {
 	return ""
 }
 
-type UA struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Language      Language               `protobuf:"varint,1,opt,name=language,proto3,enum=plaitmq.rocketmq5.Language" json:"language,omitempty"`
-	Version       string                 `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *UA) Reset() {
-	*x = UA{}
-	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[32]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *UA) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*UA) ProtoMessage() {}
-
-func (x *UA) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[32]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use UA.ProtoReflect.Descriptor instead.
-func (*UA) Descriptor() ([]byte, []int) {
-	return file_internal_rocketmq5_messagingpb_messaging_proto_rawDescGZIP(), []int{32}
-}
-
-func (x *UA) GetLanguage() Language {
-	if x != nil {
-		return x.Language
-	}
-	return Language_LANGUAGE_UNSPECIFIED
-}
-
-func (x *UA) GetVersion() string {
-	if x != nil {
-		return x.Version
-	}
-	return ""
-}
-
 type ExponentialBackoff struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Initial       *durationpb.Duration   `protobuf:"bytes,1,opt,name=initial,proto3" json:"initial,omitempty"`
@@ -2791,7 +2658,7 @@ type ExponentialBackoff struct {
 
 func (x *ExponentialBackoff) Reset() {
 	*x = ExponentialBackoff{}
-	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[33]
+	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2803,7 +2670,7 @@ func (x *ExponentialBackoff) String() string {
 func (*ExponentialBackoff) ProtoMessage() {}
 
 func (x *ExponentialBackoff) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[33]
+	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2816,7 +2683,7 @@ func (x *ExponentialBackoff) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExponentialBackoff.ProtoReflect.Descriptor instead.
 func (*ExponentialBackoff) Descriptor() ([]byte, []int) {
-	return file_internal_rocketmq5_messagingpb_messaging_proto_rawDescGZIP(), []int{33}
+	return file_internal_rocketmq5_messagingpb_messaging_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ExponentialBackoff) GetInitial() *durationpb.Duration {
@@ -2849,7 +2716,7 @@ type CustomizedBackoff struct {
 
 func (x *CustomizedBackoff) Reset() {
 	*x = CustomizedBackoff{}
-	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[34]
+	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2861,7 +2728,7 @@ func (x *CustomizedBackoff) String() string {
 func (*CustomizedBackoff) ProtoMessage() {}
 
 func (x *CustomizedBackoff) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[34]
+	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2874,7 +2741,7 @@ func (x *CustomizedBackoff) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CustomizedBackoff.ProtoReflect.Descriptor instead.
 func (*CustomizedBackoff) Descriptor() ([]byte, []int) {
-	return file_internal_rocketmq5_messagingpb_messaging_proto_rawDescGZIP(), []int{34}
+	return file_internal_rocketmq5_messagingpb_messaging_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *CustomizedBackoff) GetNext() []*durationpb.Duration {
@@ -2898,7 +2765,7 @@ type RetryPolicy struct {
 
 func (x *RetryPolicy) Reset() {
 	*x = RetryPolicy{}
-	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[35]
+	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2910,7 +2777,7 @@ func (x *RetryPolicy) String() string {
 func (*RetryPolicy) ProtoMessage() {}
 
 func (x *RetryPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[35]
+	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2923,7 +2790,7 @@ func (x *RetryPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryPolicy.ProtoReflect.Descriptor instead.
 func (*RetryPolicy) Descriptor() ([]byte, []int) {
-	return file_internal_rocketmq5_messagingpb_messaging_proto_rawDescGZIP(), []int{35}
+	return file_internal_rocketmq5_messagingpb_messaging_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *RetryPolicy) GetMaxAttempts() int32 {
@@ -2985,7 +2852,7 @@ type Publishing struct {
 
 func (x *Publishing) Reset() {
 	*x = Publishing{}
-	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[36]
+	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2997,7 +2864,7 @@ func (x *Publishing) String() string {
 func (*Publishing) ProtoMessage() {}
 
 func (x *Publishing) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[36]
+	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3010,7 +2877,7 @@ func (x *Publishing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Publishing.ProtoReflect.Descriptor instead.
 func (*Publishing) Descriptor() ([]byte, []int) {
-	return file_internal_rocketmq5_messagingpb_messaging_proto_rawDescGZIP(), []int{36}
+	return file_internal_rocketmq5_messagingpb_messaging_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Publishing) GetTopics() []*Resource {
@@ -3044,7 +2911,7 @@ type SubscriptionEntry struct {
 
 func (x *SubscriptionEntry) Reset() {
 	*x = SubscriptionEntry{}
-	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[37]
+	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3056,7 +2923,7 @@ func (x *SubscriptionEntry) String() string {
 func (*SubscriptionEntry) ProtoMessage() {}
 
 func (x *SubscriptionEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[37]
+	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3069,7 +2936,7 @@ func (x *SubscriptionEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubscriptionEntry.ProtoReflect.Descriptor instead.
 func (*SubscriptionEntry) Descriptor() ([]byte, []int) {
-	return file_internal_rocketmq5_messagingpb_messaging_proto_rawDescGZIP(), []int{37}
+	return file_internal_rocketmq5_messagingpb_messaging_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *SubscriptionEntry) GetTopic() *Resource {
@@ -3099,7 +2966,7 @@ type Subscription struct {
 
 func (x *Subscription) Reset() {
 	*x = Subscription{}
-	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[38]
+	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3111,7 +2978,7 @@ func (x *Subscription) String() string {
 func (*Subscription) ProtoMessage() {}
 
 func (x *Subscription) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[38]
+	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3124,7 +2991,7 @@ func (x *Subscription) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Subscription.ProtoReflect.Descriptor instead.
 func (*Subscription) Descriptor() ([]byte, []int) {
-	return file_internal_rocketmq5_messagingpb_messaging_proto_rawDescGZIP(), []int{38}
+	return file_internal_rocketmq5_messagingpb_messaging_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Subscription) GetGroup() *Resource {
@@ -3171,7 +3038,7 @@ type Metric struct {
 
 func (x *Metric) Reset() {
 	*x = Metric{}
-	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[39]
+	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3183,7 +3050,7 @@ func (x *Metric) String() string {
 func (*Metric) ProtoMessage() {}
 
 func (x *Metric) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[39]
+	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3196,19 +3063,19 @@ func (x *Metric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Metric.ProtoReflect.Descriptor instead.
 func (*Metric) Descriptor() ([]byte, []int) {
-	return file_internal_rocketmq5_messagingpb_messaging_proto_rawDescGZIP(), []int{39}
+	return file_internal_rocketmq5_messagingpb_messaging_proto_rawDescGZIP(), []int{38}
 }
 
 type Settings struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	ClientType    *ClientType            `protobuf:"varint,1,opt,name=client_type,json=clientType,proto3,enum=plaitmq.rocketmq5.ClientType,oneof" json:"client_type,omitempty"`
-	BackoffPolicy *RetryPolicy           `protobuf:"bytes,3,opt,name=backoff_policy,json=backoffPolicy,proto3" json:"backoff_policy,omitempty"`
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	ClientType     *ClientType            `protobuf:"varint,1,opt,name=client_type,json=clientType,proto3,enum=plaitmq.rocketmq5.ClientType,oneof" json:"client_type,omitempty"`
+	BackoffPolicy  *RetryPolicy           `protobuf:"bytes,3,opt,name=backoff_policy,json=backoffPolicy,proto3" json:"backoff_policy,omitempty"`
+	RequestTimeout *durationpb.Duration   `protobuf:"bytes,4,opt,name=request_timeout,json=requestTimeout,proto3" json:"request_timeout,omitempty"`
 	// Types that are valid to be assigned to PubSub:
 	//
 	//	*Settings_Publishing
 	//	*Settings_Subscription
 	PubSub        isSettings_PubSub `protobuf_oneof:"pub_sub"`
-	UserAgent     *UA               `protobuf:"bytes,7,opt,name=user_agent,json=userAgent,proto3" json:"user_agent,omitempty"`
 	Metric        *Metric           `protobuf:"bytes,8,opt,name=metric,proto3" json:"metric,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3216,7 +3083,7 @@ type Settings struct {
 
 func (x *Settings) Reset() {
 	*x = Settings{}
-	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[40]
+	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3228,7 +3095,7 @@ func (x *Settings) String() string {
 func (*Settings) ProtoMessage() {}
 
 func (x *Settings) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[40]
+	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3241,7 +3108,7 @@ func (x *Settings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settings.ProtoReflect.Descriptor instead.
 func (*Settings) Descriptor() ([]byte, []int) {
-	return file_internal_rocketmq5_messagingpb_messaging_proto_rawDescGZIP(), []int{40}
+	return file_internal_rocketmq5_messagingpb_messaging_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Settings) GetClientType() ClientType {
@@ -3254,6 +3121,13 @@ func (x *Settings) GetClientType() ClientType {
 func (x *Settings) GetBackoffPolicy() *RetryPolicy {
 	if x != nil {
 		return x.BackoffPolicy
+	}
+	return nil
+}
+
+func (x *Settings) GetRequestTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.RequestTimeout
 	}
 	return nil
 }
@@ -3279,13 +3153,6 @@ func (x *Settings) GetSubscription() *Subscription {
 		if x, ok := x.PubSub.(*Settings_Subscription); ok {
 			return x.Subscription
 		}
-	}
-	return nil
-}
-
-func (x *Settings) GetUserAgent() *UA {
-	if x != nil {
-		return x.UserAgent
 	}
 	return nil
 }
@@ -3323,7 +3190,7 @@ type RecoverOrphanedTransactionCommand struct {
 
 func (x *RecoverOrphanedTransactionCommand) Reset() {
 	*x = RecoverOrphanedTransactionCommand{}
-	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[41]
+	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3335,7 +3202,7 @@ func (x *RecoverOrphanedTransactionCommand) String() string {
 func (*RecoverOrphanedTransactionCommand) ProtoMessage() {}
 
 func (x *RecoverOrphanedTransactionCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[41]
+	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3348,7 +3215,7 @@ func (x *RecoverOrphanedTransactionCommand) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use RecoverOrphanedTransactionCommand.ProtoReflect.Descriptor instead.
 func (*RecoverOrphanedTransactionCommand) Descriptor() ([]byte, []int) {
-	return file_internal_rocketmq5_messagingpb_messaging_proto_rawDescGZIP(), []int{41}
+	return file_internal_rocketmq5_messagingpb_messaging_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *RecoverOrphanedTransactionCommand) GetMessage() *Message {
@@ -3379,7 +3246,7 @@ type TelemetryCommand struct {
 
 func (x *TelemetryCommand) Reset() {
 	*x = TelemetryCommand{}
-	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[42]
+	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3391,7 +3258,7 @@ func (x *TelemetryCommand) String() string {
 func (*TelemetryCommand) ProtoMessage() {}
 
 func (x *TelemetryCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[42]
+	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3404,7 +3271,7 @@ func (x *TelemetryCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TelemetryCommand.ProtoReflect.Descriptor instead.
 func (*TelemetryCommand) Descriptor() ([]byte, []int) {
-	return file_internal_rocketmq5_messagingpb_messaging_proto_rawDescGZIP(), []int{42}
+	return file_internal_rocketmq5_messagingpb_messaging_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *TelemetryCommand) GetStatus() *Status {
@@ -3465,7 +3332,7 @@ type HeartbeatRequest struct {
 
 func (x *HeartbeatRequest) Reset() {
 	*x = HeartbeatRequest{}
-	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[43]
+	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3477,7 +3344,7 @@ func (x *HeartbeatRequest) String() string {
 func (*HeartbeatRequest) ProtoMessage() {}
 
 func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[43]
+	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3490,7 +3357,7 @@ func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatRequest.ProtoReflect.Descriptor instead.
 func (*HeartbeatRequest) Descriptor() ([]byte, []int) {
-	return file_internal_rocketmq5_messagingpb_messaging_proto_rawDescGZIP(), []int{43}
+	return file_internal_rocketmq5_messagingpb_messaging_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *HeartbeatRequest) GetGroup() *Resource {
@@ -3516,7 +3383,7 @@ type NotifyClientTerminationRequest struct {
 
 func (x *NotifyClientTerminationRequest) Reset() {
 	*x = NotifyClientTerminationRequest{}
-	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[44]
+	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3528,7 +3395,7 @@ func (x *NotifyClientTerminationRequest) String() string {
 func (*NotifyClientTerminationRequest) ProtoMessage() {}
 
 func (x *NotifyClientTerminationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[44]
+	mi := &file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3541,7 +3408,7 @@ func (x *NotifyClientTerminationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NotifyClientTerminationRequest.ProtoReflect.Descriptor instead.
 func (*NotifyClientTerminationRequest) Descriptor() ([]byte, []int) {
-	return file_internal_rocketmq5_messagingpb_messaging_proto_rawDescGZIP(), []int{44}
+	return file_internal_rocketmq5_messagingpb_messaging_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *NotifyClientTerminationRequest) GetGroup() *Resource {
@@ -3603,7 +3470,7 @@ const file_internal_rocketmq5_messagingpb_messaging_proto_rawDesc = "" +
 	"\x0fDeadLetterQueue\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1d\n" +
 	"\n" +
-	"message_id\x18\x02 \x01(\tR\tmessageId\"\x86\t\n" +
+	"message_id\x18\x02 \x01(\tR\tmessageId\"\xa5\b\n" +
 	"\x10SystemProperties\x12\x15\n" +
 	"\x03tag\x18\x01 \x01(\tH\x00R\x03tag\x88\x01\x01\x12\x12\n" +
 	"\x04keys\x18\x02 \x03(\tR\x04keys\x12\x1d\n" +
@@ -3624,18 +3491,13 @@ const file_internal_rocketmq5_messagingpb_messaging_proto_rawDesc = "" +
 	"\rmessage_group\x18\x11 \x01(\tH\x04R\fmessageGroup\x88\x01\x01\x12(\n" +
 	"\rtrace_context\x18\x12 \x01(\tH\x05R\ftraceContext\x88\x01\x01\x12n\n" +
 	"&orphaned_transaction_recovery_duration\x18\x13 \x01(\v2\x19.google.protobuf.DurationR#orphanedTransactionRecoveryDuration\x12N\n" +
-	"\x11dead_letter_queue\x18\x14 \x01(\v2\".plaitmq.rocketmq5.DeadLetterQueueR\x0fdeadLetterQueue\x12\"\n" +
-	"\n" +
-	"lite_topic\x18\x15 \x01(\tH\x06R\tliteTopic\x88\x01\x01\x12\x1f\n" +
-	"\bpriority\x18\x16 \x01(\x05H\aR\bpriority\x88\x01\x01B\x06\n" +
+	"\x11dead_letter_queue\x18\x14 \x01(\v2\".plaitmq.rocketmq5.DeadLetterQueueR\x0fdeadLetterQueueB\x06\n" +
 	"\x04_tagB\x11\n" +
 	"\x0f_receipt_handleB\x0f\n" +
 	"\r_queue_offsetB\x13\n" +
 	"\x11_delivery_attemptB\x10\n" +
 	"\x0e_message_groupB\x10\n" +
-	"\x0e_trace_contextB\r\n" +
-	"\v_lite_topicB\v\n" +
-	"\t_priority\"\xbe\x02\n" +
+	"\x0e_trace_context\"\xbe\x02\n" +
 	"\aMessage\x121\n" +
 	"\x05topic\x18\x01 \x01(\v2\x1b.plaitmq.rocketmq5.ResourceR\x05topic\x12W\n" +
 	"\x0fuser_properties\x18\x02 \x03(\v2..plaitmq.rocketmq5.Message.UserPropertiesEntryR\x0euserProperties\x12P\n" +
@@ -3725,10 +3587,7 @@ const file_internal_rocketmq5_messagingpb_messaging_proto_rawDesc = "" +
 	"\x05topic\x18\x02 \x01(\v2\x1b.plaitmq.rocketmq5.ResourceR\x05topic\x12%\n" +
 	"\x0ereceipt_handle\x18\x03 \x01(\tR\rreceiptHandle\x12\x1d\n" +
 	"\n" +
-	"message_id\x18\x04 \x01(\tR\tmessageId\"W\n" +
-	"\x02UA\x127\n" +
-	"\blanguage\x18\x01 \x01(\x0e2\x1b.plaitmq.rocketmq5.LanguageR\blanguage\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\tR\aversion\"\x96\x01\n" +
+	"message_id\x18\x04 \x01(\tR\tmessageId\"\x96\x01\n" +
 	"\x12ExponentialBackoff\x123\n" +
 	"\ainitial\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\ainitial\x12+\n" +
 	"\x03max\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03max\x12\x1e\n" +
@@ -3761,17 +3620,16 @@ const file_internal_rocketmq5_messagingpb_messaging_proto_rawDesc = "" +
 	"\x14long_polling_timeout\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x12longPollingTimeoutB\a\n" +
 	"\x05_fifoB\x15\n" +
 	"\x13_receive_batch_size\"\b\n" +
-	"\x06Metric\"\xa2\x03\n" +
+	"\x06Metric\"\xb0\x03\n" +
 	"\bSettings\x12C\n" +
 	"\vclient_type\x18\x01 \x01(\x0e2\x1d.plaitmq.rocketmq5.ClientTypeH\x01R\n" +
 	"clientType\x88\x01\x01\x12E\n" +
-	"\x0ebackoff_policy\x18\x03 \x01(\v2\x1e.plaitmq.rocketmq5.RetryPolicyR\rbackoffPolicy\x12?\n" +
+	"\x0ebackoff_policy\x18\x03 \x01(\v2\x1e.plaitmq.rocketmq5.RetryPolicyR\rbackoffPolicy\x12B\n" +
+	"\x0frequest_timeout\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x0erequestTimeout\x12?\n" +
 	"\n" +
 	"publishing\x18\x05 \x01(\v2\x1d.plaitmq.rocketmq5.PublishingH\x00R\n" +
 	"publishing\x12E\n" +
-	"\fsubscription\x18\x06 \x01(\v2\x1f.plaitmq.rocketmq5.SubscriptionH\x00R\fsubscription\x124\n" +
-	"\n" +
-	"user_agent\x18\a \x01(\v2\x15.plaitmq.rocketmq5.UAR\tuserAgent\x121\n" +
+	"\fsubscription\x18\x06 \x01(\v2\x1f.plaitmq.rocketmq5.SubscriptionH\x00R\fsubscription\x121\n" +
 	"\x06metric\x18\b \x01(\v2\x19.plaitmq.rocketmq5.MetricR\x06metricB\t\n" +
 	"\apub_subB\x0e\n" +
 	"\f_client_type\"\x80\x01\n" +
@@ -3844,11 +3702,12 @@ const file_internal_rocketmq5_messagingpb_messaging_proto_rawDesc = "" +
 	"\x06NORMAL\x10\x01\x12\b\n" +
 	"\x04FIFO\x10\x02\x12\t\n" +
 	"\x05DELAY\x10\x03\x12\x0f\n" +
-	"\vTRANSACTION\x10\x04*4\n" +
+	"\vTRANSACTION\x10\x04*=\n" +
 	"\n" +
 	"DigestType\x12\x1b\n" +
 	"\x17DIGEST_TYPE_UNSPECIFIED\x10\x00\x12\t\n" +
-	"\x05CRC32\x10\x01*<\n" +
+	"\x05CRC32\x10\x01\x12\a\n" +
+	"\x03MD5\x10\x02*<\n" +
 	"\bEncoding\x12\x18\n" +
 	"\x14ENCODING_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bIDENTITY\x10\x01\x12\b\n" +
@@ -3872,19 +3731,7 @@ const file_internal_rocketmq5_messagingpb_messaging_proto_rawDesc = "" +
 	"\x17CLIENT_TYPE_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bPRODUCER\x10\x01\x12\x11\n" +
 	"\rPUSH_CONSUMER\x10\x02\x12\x13\n" +
-	"\x0fSIMPLE_CONSUMER\x10\x03*|\n" +
-	"\bLanguage\x12\x18\n" +
-	"\x14LANGUAGE_UNSPECIFIED\x10\x00\x12\b\n" +
-	"\x04JAVA\x10\x01\x12\a\n" +
-	"\x03CPP\x10\x02\x12\v\n" +
-	"\aDOT_NET\x10\x03\x12\n" +
-	"\n" +
-	"\x06GOLANG\x10\x04\x12\b\n" +
-	"\x04RUST\x10\x05\x12\n" +
-	"\n" +
-	"\x06PYTHON\x10\x06\x12\a\n" +
-	"\x03PHP\x10\a\x12\v\n" +
-	"\aNODE_JS\x10\bB;Z9github.com/plaitmq/plaitmq/internal/rocketmq5/messagingpbb\x06proto3"
+	"\x0fSIMPLE_CONSUMER\x10\x03B;Z9github.com/plaitmq/plaitmq/internal/rocketmq5/messagingpbb\x06proto3"
 
 var (
 	file_internal_rocketmq5_messagingpb_messaging_proto_rawDescOnce sync.Once
@@ -3898,8 +3745,8 @@ func file_internal_rocketmq5_messagingpb_messaging_proto_rawDescGZIP() []byte {
 	return file_internal_rocketmq5_messagingpb_messaging_proto_rawDescData
 }
 
-var file_internal_rocketmq5_messagingpb_messaging_proto_enumTypes = make([]protoimpl.EnumInfo, 11)
-var file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
+var file_internal_rocketmq5_messagingpb_messaging_proto_enumTypes = make([]protoimpl.EnumInfo, 10)
+var file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
 var file_internal_rocketmq5_messagingpb_messaging_proto_goTypes = []any{
 	(Code)(0),                                      // 0: plaitmq.rocketmq5.Code
 	(AddressScheme)(0),                             // 1: plaitmq.rocketmq5.AddressScheme
@@ -3911,148 +3758,145 @@ var file_internal_rocketmq5_messagingpb_messaging_proto_goTypes = []any{
 	(TransactionSource)(0),                         // 7: plaitmq.rocketmq5.TransactionSource
 	(FilterType)(0),                                // 8: plaitmq.rocketmq5.FilterType
 	(ClientType)(0),                                // 9: plaitmq.rocketmq5.ClientType
-	(Language)(0),                                  // 10: plaitmq.rocketmq5.Language
-	(*Status)(nil),                                 // 11: plaitmq.rocketmq5.Status
-	(*StatusResponse)(nil),                         // 12: plaitmq.rocketmq5.StatusResponse
-	(*Resource)(nil),                               // 13: plaitmq.rocketmq5.Resource
-	(*Address)(nil),                                // 14: plaitmq.rocketmq5.Address
-	(*Endpoints)(nil),                              // 15: plaitmq.rocketmq5.Endpoints
-	(*Broker)(nil),                                 // 16: plaitmq.rocketmq5.Broker
-	(*MessageQueue)(nil),                           // 17: plaitmq.rocketmq5.MessageQueue
-	(*QueryRouteRequest)(nil),                      // 18: plaitmq.rocketmq5.QueryRouteRequest
-	(*QueryRouteResponse)(nil),                     // 19: plaitmq.rocketmq5.QueryRouteResponse
-	(*QueryAssignmentRequest)(nil),                 // 20: plaitmq.rocketmq5.QueryAssignmentRequest
-	(*Assignment)(nil),                             // 21: plaitmq.rocketmq5.Assignment
-	(*QueryAssignmentResponse)(nil),                // 22: plaitmq.rocketmq5.QueryAssignmentResponse
-	(*Digest)(nil),                                 // 23: plaitmq.rocketmq5.Digest
-	(*DeadLetterQueue)(nil),                        // 24: plaitmq.rocketmq5.DeadLetterQueue
-	(*SystemProperties)(nil),                       // 25: plaitmq.rocketmq5.SystemProperties
-	(*Message)(nil),                                // 26: plaitmq.rocketmq5.Message
-	(*SendMessageRequest)(nil),                     // 27: plaitmq.rocketmq5.SendMessageRequest
-	(*SendResultEntry)(nil),                        // 28: plaitmq.rocketmq5.SendResultEntry
-	(*SendMessageResponse)(nil),                    // 29: plaitmq.rocketmq5.SendMessageResponse
-	(*EndTransactionRequest)(nil),                  // 30: plaitmq.rocketmq5.EndTransactionRequest
-	(*RecallMessageRequest)(nil),                   // 31: plaitmq.rocketmq5.RecallMessageRequest
-	(*RecallMessageResponse)(nil),                  // 32: plaitmq.rocketmq5.RecallMessageResponse
-	(*FilterExpression)(nil),                       // 33: plaitmq.rocketmq5.FilterExpression
-	(*ReceiveMessageRequest)(nil),                  // 34: plaitmq.rocketmq5.ReceiveMessageRequest
-	(*ReceiveMessageResponse)(nil),                 // 35: plaitmq.rocketmq5.ReceiveMessageResponse
-	(*AckMessageEntry)(nil),                        // 36: plaitmq.rocketmq5.AckMessageEntry
-	(*AckMessageRequest)(nil),                      // 37: plaitmq.rocketmq5.AckMessageRequest
-	(*AckMessageResultEntry)(nil),                  // 38: plaitmq.rocketmq5.AckMessageResultEntry
-	(*AckMessageResponse)(nil),                     // 39: plaitmq.rocketmq5.AckMessageResponse
-	(*ChangeInvisibleDurationRequest)(nil),         // 40: plaitmq.rocketmq5.ChangeInvisibleDurationRequest
-	(*ChangeInvisibleDurationResponse)(nil),        // 41: plaitmq.rocketmq5.ChangeInvisibleDurationResponse
-	(*ForwardMessageToDeadLetterQueueRequest)(nil), // 42: plaitmq.rocketmq5.ForwardMessageToDeadLetterQueueRequest
-	(*UA)(nil),                                     // 43: plaitmq.rocketmq5.UA
-	(*ExponentialBackoff)(nil),                     // 44: plaitmq.rocketmq5.ExponentialBackoff
-	(*CustomizedBackoff)(nil),                      // 45: plaitmq.rocketmq5.CustomizedBackoff
-	(*RetryPolicy)(nil),                            // 46: plaitmq.rocketmq5.RetryPolicy
-	(*Publishing)(nil),                             // 47: plaitmq.rocketmq5.Publishing
-	(*SubscriptionEntry)(nil),                      // 48: plaitmq.rocketmq5.SubscriptionEntry
-	(*Subscription)(nil),                           // 49: plaitmq.rocketmq5.Subscription
-	(*Metric)(nil),                                 // 50: plaitmq.rocketmq5.Metric
-	(*Settings)(nil),                               // 51: plaitmq.rocketmq5.Settings
-	(*RecoverOrphanedTransactionCommand)(nil),      // 52: plaitmq.rocketmq5.RecoverOrphanedTransactionCommand
-	(*TelemetryCommand)(nil),                       // 53: plaitmq.rocketmq5.TelemetryCommand
-	(*HeartbeatRequest)(nil),                       // 54: plaitmq.rocketmq5.HeartbeatRequest
-	(*NotifyClientTerminationRequest)(nil),         // 55: plaitmq.rocketmq5.NotifyClientTerminationRequest
-	nil,                                            // 56: plaitmq.rocketmq5.Message.UserPropertiesEntry
-	(*timestamppb.Timestamp)(nil),                  // 57: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),                    // 58: google.protobuf.Duration
+	(*Status)(nil),                                 // 10: plaitmq.rocketmq5.Status
+	(*StatusResponse)(nil),                         // 11: plaitmq.rocketmq5.StatusResponse
+	(*Resource)(nil),                               // 12: plaitmq.rocketmq5.Resource
+	(*Address)(nil),                                // 13: plaitmq.rocketmq5.Address
+	(*Endpoints)(nil),                              // 14: plaitmq.rocketmq5.Endpoints
+	(*Broker)(nil),                                 // 15: plaitmq.rocketmq5.Broker
+	(*MessageQueue)(nil),                           // 16: plaitmq.rocketmq5.MessageQueue
+	(*QueryRouteRequest)(nil),                      // 17: plaitmq.rocketmq5.QueryRouteRequest
+	(*QueryRouteResponse)(nil),                     // 18: plaitmq.rocketmq5.QueryRouteResponse
+	(*QueryAssignmentRequest)(nil),                 // 19: plaitmq.rocketmq5.QueryAssignmentRequest
+	(*Assignment)(nil),                             // 20: plaitmq.rocketmq5.Assignment
+	(*QueryAssignmentResponse)(nil),                // 21: plaitmq.rocketmq5.QueryAssignmentResponse
+	(*Digest)(nil),                                 // 22: plaitmq.rocketmq5.Digest
+	(*DeadLetterQueue)(nil),                        // 23: plaitmq.rocketmq5.DeadLetterQueue
+	(*SystemProperties)(nil),                       // 24: plaitmq.rocketmq5.SystemProperties
+	(*Message)(nil),                                // 25: plaitmq.rocketmq5.Message
+	(*SendMessageRequest)(nil),                     // 26: plaitmq.rocketmq5.SendMessageRequest
+	(*SendResultEntry)(nil),                        // 27: plaitmq.rocketmq5.SendResultEntry
+	(*SendMessageResponse)(nil),                    // 28: plaitmq.rocketmq5.SendMessageResponse
+	(*EndTransactionRequest)(nil),                  // 29: plaitmq.rocketmq5.EndTransactionRequest
+	(*RecallMessageRequest)(nil),                   // 30: plaitmq.rocketmq5.RecallMessageRequest
+	(*RecallMessageResponse)(nil),                  // 31: plaitmq.rocketmq5.RecallMessageResponse
+	(*FilterExpression)(nil),                       // 32: plaitmq.rocketmq5.FilterExpression
+	(*ReceiveMessageRequest)(nil),                  // 33: plaitmq.rocketmq5.ReceiveMessageRequest
+	(*ReceiveMessageResponse)(nil),                 // 34: plaitmq.rocketmq5.ReceiveMessageResponse
+	(*AckMessageEntry)(nil),                        // 35: plaitmq.rocketmq5.AckMessageEntry
+	(*AckMessageRequest)(nil),                      // 36: plaitmq.rocketmq5.AckMessageRequest
+	(*AckMessageResultEntry)(nil),                  // 37: plaitmq.rocketmq5.AckMessageResultEntry
+	(*AckMessageResponse)(nil),                     // 38: plaitmq.rocketmq5.AckMessageResponse
+	(*ChangeInvisibleDurationRequest)(nil),         // 39: plaitmq.rocketmq5.ChangeInvisibleDurationRequest
+	(*ChangeInvisibleDurationResponse)(nil),        // 40: plaitmq.rocketmq5.ChangeInvisibleDurationResponse
+	(*ForwardMessageToDeadLetterQueueRequest)(nil), // 41: plaitmq.rocketmq5.ForwardMessageToDeadLetterQueueRequest
+	(*ExponentialBackoff)(nil),                     // 42: plaitmq.rocketmq5.ExponentialBackoff
+	(*CustomizedBackoff)(nil),                      // 43: plaitmq.rocketmq5.CustomizedBackoff
+	(*RetryPolicy)(nil),                            // 44: plaitmq.rocketmq5.RetryPolicy
+	(*Publishing)(nil),                             // 45: plaitmq.rocketmq5.Publishing
+	(*SubscriptionEntry)(nil),                      // 46: plaitmq.rocketmq5.SubscriptionEntry
+	(*Subscription)(nil),                           // 47: plaitmq.rocketmq5.Subscription
+	(*Metric)(nil),                                 // 48: plaitmq.rocketmq5.Metric
+	(*Settings)(nil),                               // 49: plaitmq.rocketmq5.Settings
+	(*RecoverOrphanedTransactionCommand)(nil),      // 50: plaitmq.rocketmq5.RecoverOrphanedTransactionCommand
+	(*TelemetryCommand)(nil),                       // 51: plaitmq.rocketmq5.TelemetryCommand
+	(*HeartbeatRequest)(nil),                       // 52: plaitmq.rocketmq5.HeartbeatRequest
+	(*NotifyClientTerminationRequest)(nil),         // 53: plaitmq.rocketmq5.NotifyClientTerminationRequest
+	nil,                                            // 54: plaitmq.rocketmq5.Message.UserPropertiesEntry
+	(*timestamppb.Timestamp)(nil),                  // 55: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),                    // 56: google.protobuf.Duration
 }
 var file_internal_rocketmq5_messagingpb_messaging_proto_depIdxs = []int32{
 	0,  // 0: plaitmq.rocketmq5.Status.code:type_name -> plaitmq.rocketmq5.Code
-	11, // 1: plaitmq.rocketmq5.StatusResponse.status:type_name -> plaitmq.rocketmq5.Status
+	10, // 1: plaitmq.rocketmq5.StatusResponse.status:type_name -> plaitmq.rocketmq5.Status
 	1,  // 2: plaitmq.rocketmq5.Endpoints.scheme:type_name -> plaitmq.rocketmq5.AddressScheme
-	14, // 3: plaitmq.rocketmq5.Endpoints.addresses:type_name -> plaitmq.rocketmq5.Address
-	15, // 4: plaitmq.rocketmq5.Broker.endpoints:type_name -> plaitmq.rocketmq5.Endpoints
-	13, // 5: plaitmq.rocketmq5.MessageQueue.topic:type_name -> plaitmq.rocketmq5.Resource
+	13, // 3: plaitmq.rocketmq5.Endpoints.addresses:type_name -> plaitmq.rocketmq5.Address
+	14, // 4: plaitmq.rocketmq5.Broker.endpoints:type_name -> plaitmq.rocketmq5.Endpoints
+	12, // 5: plaitmq.rocketmq5.MessageQueue.topic:type_name -> plaitmq.rocketmq5.Resource
 	2,  // 6: plaitmq.rocketmq5.MessageQueue.permission:type_name -> plaitmq.rocketmq5.Permission
-	16, // 7: plaitmq.rocketmq5.MessageQueue.broker:type_name -> plaitmq.rocketmq5.Broker
+	15, // 7: plaitmq.rocketmq5.MessageQueue.broker:type_name -> plaitmq.rocketmq5.Broker
 	3,  // 8: plaitmq.rocketmq5.MessageQueue.accept_message_types:type_name -> plaitmq.rocketmq5.MessageType
-	13, // 9: plaitmq.rocketmq5.QueryRouteRequest.topic:type_name -> plaitmq.rocketmq5.Resource
-	15, // 10: plaitmq.rocketmq5.QueryRouteRequest.endpoints:type_name -> plaitmq.rocketmq5.Endpoints
-	11, // 11: plaitmq.rocketmq5.QueryRouteResponse.status:type_name -> plaitmq.rocketmq5.Status
-	17, // 12: plaitmq.rocketmq5.QueryRouteResponse.message_queues:type_name -> plaitmq.rocketmq5.MessageQueue
-	13, // 13: plaitmq.rocketmq5.QueryAssignmentRequest.topic:type_name -> plaitmq.rocketmq5.Resource
-	13, // 14: plaitmq.rocketmq5.QueryAssignmentRequest.group:type_name -> plaitmq.rocketmq5.Resource
-	15, // 15: plaitmq.rocketmq5.QueryAssignmentRequest.endpoints:type_name -> plaitmq.rocketmq5.Endpoints
-	17, // 16: plaitmq.rocketmq5.Assignment.message_queue:type_name -> plaitmq.rocketmq5.MessageQueue
-	11, // 17: plaitmq.rocketmq5.QueryAssignmentResponse.status:type_name -> plaitmq.rocketmq5.Status
-	21, // 18: plaitmq.rocketmq5.QueryAssignmentResponse.assignments:type_name -> plaitmq.rocketmq5.Assignment
+	12, // 9: plaitmq.rocketmq5.QueryRouteRequest.topic:type_name -> plaitmq.rocketmq5.Resource
+	14, // 10: plaitmq.rocketmq5.QueryRouteRequest.endpoints:type_name -> plaitmq.rocketmq5.Endpoints
+	10, // 11: plaitmq.rocketmq5.QueryRouteResponse.status:type_name -> plaitmq.rocketmq5.Status
+	16, // 12: plaitmq.rocketmq5.QueryRouteResponse.message_queues:type_name -> plaitmq.rocketmq5.MessageQueue
+	12, // 13: plaitmq.rocketmq5.QueryAssignmentRequest.topic:type_name -> plaitmq.rocketmq5.Resource
+	12, // 14: plaitmq.rocketmq5.QueryAssignmentRequest.group:type_name -> plaitmq.rocketmq5.Resource
+	14, // 15: plaitmq.rocketmq5.QueryAssignmentRequest.endpoints:type_name -> plaitmq.rocketmq5.Endpoints
+	16, // 16: plaitmq.rocketmq5.Assignment.message_queue:type_name -> plaitmq.rocketmq5.MessageQueue
+	10, // 17: plaitmq.rocketmq5.QueryAssignmentResponse.status:type_name -> plaitmq.rocketmq5.Status
+	20, // 18: plaitmq.rocketmq5.QueryAssignmentResponse.assignments:type_name -> plaitmq.rocketmq5.Assignment
 	4,  // 19: plaitmq.rocketmq5.Digest.type:type_name -> plaitmq.rocketmq5.DigestType
-	23, // 20: plaitmq.rocketmq5.SystemProperties.body_digest:type_name -> plaitmq.rocketmq5.Digest
+	22, // 20: plaitmq.rocketmq5.SystemProperties.body_digest:type_name -> plaitmq.rocketmq5.Digest
 	5,  // 21: plaitmq.rocketmq5.SystemProperties.body_encoding:type_name -> plaitmq.rocketmq5.Encoding
 	3,  // 22: plaitmq.rocketmq5.SystemProperties.message_type:type_name -> plaitmq.rocketmq5.MessageType
-	57, // 23: plaitmq.rocketmq5.SystemProperties.born_timestamp:type_name -> google.protobuf.Timestamp
-	57, // 24: plaitmq.rocketmq5.SystemProperties.store_timestamp:type_name -> google.protobuf.Timestamp
-	57, // 25: plaitmq.rocketmq5.SystemProperties.delivery_timestamp:type_name -> google.protobuf.Timestamp
-	58, // 26: plaitmq.rocketmq5.SystemProperties.orphaned_transaction_recovery_duration:type_name -> google.protobuf.Duration
-	24, // 27: plaitmq.rocketmq5.SystemProperties.dead_letter_queue:type_name -> plaitmq.rocketmq5.DeadLetterQueue
-	13, // 28: plaitmq.rocketmq5.Message.topic:type_name -> plaitmq.rocketmq5.Resource
-	56, // 29: plaitmq.rocketmq5.Message.user_properties:type_name -> plaitmq.rocketmq5.Message.UserPropertiesEntry
-	25, // 30: plaitmq.rocketmq5.Message.system_properties:type_name -> plaitmq.rocketmq5.SystemProperties
-	26, // 31: plaitmq.rocketmq5.SendMessageRequest.messages:type_name -> plaitmq.rocketmq5.Message
-	11, // 32: plaitmq.rocketmq5.SendResultEntry.status:type_name -> plaitmq.rocketmq5.Status
-	11, // 33: plaitmq.rocketmq5.SendMessageResponse.status:type_name -> plaitmq.rocketmq5.Status
-	28, // 34: plaitmq.rocketmq5.SendMessageResponse.entries:type_name -> plaitmq.rocketmq5.SendResultEntry
-	13, // 35: plaitmq.rocketmq5.EndTransactionRequest.topic:type_name -> plaitmq.rocketmq5.Resource
+	55, // 23: plaitmq.rocketmq5.SystemProperties.born_timestamp:type_name -> google.protobuf.Timestamp
+	55, // 24: plaitmq.rocketmq5.SystemProperties.store_timestamp:type_name -> google.protobuf.Timestamp
+	55, // 25: plaitmq.rocketmq5.SystemProperties.delivery_timestamp:type_name -> google.protobuf.Timestamp
+	56, // 26: plaitmq.rocketmq5.SystemProperties.orphaned_transaction_recovery_duration:type_name -> google.protobuf.Duration
+	23, // 27: plaitmq.rocketmq5.SystemProperties.dead_letter_queue:type_name -> plaitmq.rocketmq5.DeadLetterQueue
+	12, // 28: plaitmq.rocketmq5.Message.topic:type_name -> plaitmq.rocketmq5.Resource
+	54, // 29: plaitmq.rocketmq5.Message.user_properties:type_name -> plaitmq.rocketmq5.Message.UserPropertiesEntry
+	24, // 30: plaitmq.rocketmq5.Message.system_properties:type_name -> plaitmq.rocketmq5.SystemProperties
+	25, // 31: plaitmq.rocketmq5.SendMessageRequest.messages:type_name -> plaitmq.rocketmq5.Message
+	10, // 32: plaitmq.rocketmq5.SendResultEntry.status:type_name -> plaitmq.rocketmq5.Status
+	10, // 33: plaitmq.rocketmq5.SendMessageResponse.status:type_name -> plaitmq.rocketmq5.Status
+	27, // 34: plaitmq.rocketmq5.SendMessageResponse.entries:type_name -> plaitmq.rocketmq5.SendResultEntry
+	12, // 35: plaitmq.rocketmq5.EndTransactionRequest.topic:type_name -> plaitmq.rocketmq5.Resource
 	6,  // 36: plaitmq.rocketmq5.EndTransactionRequest.resolution:type_name -> plaitmq.rocketmq5.TransactionResolution
 	7,  // 37: plaitmq.rocketmq5.EndTransactionRequest.source:type_name -> plaitmq.rocketmq5.TransactionSource
-	13, // 38: plaitmq.rocketmq5.RecallMessageRequest.topic:type_name -> plaitmq.rocketmq5.Resource
-	11, // 39: plaitmq.rocketmq5.RecallMessageResponse.status:type_name -> plaitmq.rocketmq5.Status
+	12, // 38: plaitmq.rocketmq5.RecallMessageRequest.topic:type_name -> plaitmq.rocketmq5.Resource
+	10, // 39: plaitmq.rocketmq5.RecallMessageResponse.status:type_name -> plaitmq.rocketmq5.Status
 	8,  // 40: plaitmq.rocketmq5.FilterExpression.type:type_name -> plaitmq.rocketmq5.FilterType
-	13, // 41: plaitmq.rocketmq5.ReceiveMessageRequest.group:type_name -> plaitmq.rocketmq5.Resource
-	17, // 42: plaitmq.rocketmq5.ReceiveMessageRequest.message_queue:type_name -> plaitmq.rocketmq5.MessageQueue
-	33, // 43: plaitmq.rocketmq5.ReceiveMessageRequest.filter_expression:type_name -> plaitmq.rocketmq5.FilterExpression
-	58, // 44: plaitmq.rocketmq5.ReceiveMessageRequest.invisible_duration:type_name -> google.protobuf.Duration
-	58, // 45: plaitmq.rocketmq5.ReceiveMessageRequest.long_polling_timeout:type_name -> google.protobuf.Duration
-	11, // 46: plaitmq.rocketmq5.ReceiveMessageResponse.status:type_name -> plaitmq.rocketmq5.Status
-	26, // 47: plaitmq.rocketmq5.ReceiveMessageResponse.message:type_name -> plaitmq.rocketmq5.Message
-	57, // 48: plaitmq.rocketmq5.ReceiveMessageResponse.delivery_timestamp:type_name -> google.protobuf.Timestamp
-	13, // 49: plaitmq.rocketmq5.AckMessageRequest.group:type_name -> plaitmq.rocketmq5.Resource
-	13, // 50: plaitmq.rocketmq5.AckMessageRequest.topic:type_name -> plaitmq.rocketmq5.Resource
-	36, // 51: plaitmq.rocketmq5.AckMessageRequest.entries:type_name -> plaitmq.rocketmq5.AckMessageEntry
-	11, // 52: plaitmq.rocketmq5.AckMessageResultEntry.status:type_name -> plaitmq.rocketmq5.Status
-	11, // 53: plaitmq.rocketmq5.AckMessageResponse.status:type_name -> plaitmq.rocketmq5.Status
-	38, // 54: plaitmq.rocketmq5.AckMessageResponse.entries:type_name -> plaitmq.rocketmq5.AckMessageResultEntry
-	13, // 55: plaitmq.rocketmq5.ChangeInvisibleDurationRequest.group:type_name -> plaitmq.rocketmq5.Resource
-	13, // 56: plaitmq.rocketmq5.ChangeInvisibleDurationRequest.topic:type_name -> plaitmq.rocketmq5.Resource
-	58, // 57: plaitmq.rocketmq5.ChangeInvisibleDurationRequest.invisible_duration:type_name -> google.protobuf.Duration
-	11, // 58: plaitmq.rocketmq5.ChangeInvisibleDurationResponse.status:type_name -> plaitmq.rocketmq5.Status
-	13, // 59: plaitmq.rocketmq5.ForwardMessageToDeadLetterQueueRequest.group:type_name -> plaitmq.rocketmq5.Resource
-	13, // 60: plaitmq.rocketmq5.ForwardMessageToDeadLetterQueueRequest.topic:type_name -> plaitmq.rocketmq5.Resource
-	10, // 61: plaitmq.rocketmq5.UA.language:type_name -> plaitmq.rocketmq5.Language
-	58, // 62: plaitmq.rocketmq5.ExponentialBackoff.initial:type_name -> google.protobuf.Duration
-	58, // 63: plaitmq.rocketmq5.ExponentialBackoff.max:type_name -> google.protobuf.Duration
-	58, // 64: plaitmq.rocketmq5.CustomizedBackoff.next:type_name -> google.protobuf.Duration
-	44, // 65: plaitmq.rocketmq5.RetryPolicy.exponential_backoff:type_name -> plaitmq.rocketmq5.ExponentialBackoff
-	45, // 66: plaitmq.rocketmq5.RetryPolicy.customized_backoff:type_name -> plaitmq.rocketmq5.CustomizedBackoff
-	13, // 67: plaitmq.rocketmq5.Publishing.topics:type_name -> plaitmq.rocketmq5.Resource
-	13, // 68: plaitmq.rocketmq5.SubscriptionEntry.topic:type_name -> plaitmq.rocketmq5.Resource
-	33, // 69: plaitmq.rocketmq5.SubscriptionEntry.expression:type_name -> plaitmq.rocketmq5.FilterExpression
-	13, // 70: plaitmq.rocketmq5.Subscription.group:type_name -> plaitmq.rocketmq5.Resource
-	48, // 71: plaitmq.rocketmq5.Subscription.subscriptions:type_name -> plaitmq.rocketmq5.SubscriptionEntry
-	58, // 72: plaitmq.rocketmq5.Subscription.long_polling_timeout:type_name -> google.protobuf.Duration
-	9,  // 73: plaitmq.rocketmq5.Settings.client_type:type_name -> plaitmq.rocketmq5.ClientType
-	46, // 74: plaitmq.rocketmq5.Settings.backoff_policy:type_name -> plaitmq.rocketmq5.RetryPolicy
-	47, // 75: plaitmq.rocketmq5.Settings.publishing:type_name -> plaitmq.rocketmq5.Publishing
-	49, // 76: plaitmq.rocketmq5.Settings.subscription:type_name -> plaitmq.rocketmq5.Subscription
-	43, // 77: plaitmq.rocketmq5.Settings.user_agent:type_name -> plaitmq.rocketmq5.UA
-	50, // 78: plaitmq.rocketmq5.Settings.metric:type_name -> plaitmq.rocketmq5.Metric
-	26, // 79: plaitmq.rocketmq5.RecoverOrphanedTransactionCommand.message:type_name -> plaitmq.rocketmq5.Message
-	11, // 80: plaitmq.rocketmq5.TelemetryCommand.status:type_name -> plaitmq.rocketmq5.Status
-	51, // 81: plaitmq.rocketmq5.TelemetryCommand.settings:type_name -> plaitmq.rocketmq5.Settings
-	52, // 82: plaitmq.rocketmq5.TelemetryCommand.recover_orphaned_transaction_command:type_name -> plaitmq.rocketmq5.RecoverOrphanedTransactionCommand
-	13, // 83: plaitmq.rocketmq5.HeartbeatRequest.group:type_name -> plaitmq.rocketmq5.Resource
-	9,  // 84: plaitmq.rocketmq5.HeartbeatRequest.client_type:type_name -> plaitmq.rocketmq5.ClientType
-	13, // 85: plaitmq.rocketmq5.NotifyClientTerminationRequest.group:type_name -> plaitmq.rocketmq5.Resource
-	86, // [86:86] is the sub-list for method output_type
-	86, // [86:86] is the sub-list for method input_type
-	86, // [86:86] is the sub-list for extension type_name
-	86, // [86:86] is the sub-list for extension extendee
-	0,  // [0:86] is the sub-list for field type_name
+	12, // 41: plaitmq.rocketmq5.ReceiveMessageRequest.group:type_name -> plaitmq.rocketmq5.Resource
+	16, // 42: plaitmq.rocketmq5.ReceiveMessageRequest.message_queue:type_name -> plaitmq.rocketmq5.MessageQueue
+	32, // 43: plaitmq.rocketmq5.ReceiveMessageRequest.filter_expression:type_name -> plaitmq.rocketmq5.FilterExpression
+	56, // 44: plaitmq.rocketmq5.ReceiveMessageRequest.invisible_duration:type_name -> google.protobuf.Duration
+	56, // 45: plaitmq.rocketmq5.ReceiveMessageRequest.long_polling_timeout:type_name -> google.protobuf.Duration
+	10, // 46: plaitmq.rocketmq5.ReceiveMessageResponse.status:type_name -> plaitmq.rocketmq5.Status
+	25, // 47: plaitmq.rocketmq5.ReceiveMessageResponse.message:type_name -> plaitmq.rocketmq5.Message
+	55, // 48: plaitmq.rocketmq5.ReceiveMessageResponse.delivery_timestamp:type_name -> google.protobuf.Timestamp
+	12, // 49: plaitmq.rocketmq5.AckMessageRequest.group:type_name -> plaitmq.rocketmq5.Resource
+	12, // 50: plaitmq.rocketmq5.AckMessageRequest.topic:type_name -> plaitmq.rocketmq5.Resource
+	35, // 51: plaitmq.rocketmq5.AckMessageRequest.entries:type_name -> plaitmq.rocketmq5.AckMessageEntry
+	10, // 52: plaitmq.rocketmq5.AckMessageResultEntry.status:type_name -> plaitmq.rocketmq5.Status
+	10, // 53: plaitmq.rocketmq5.AckMessageResponse.status:type_name -> plaitmq.rocketmq5.Status
+	37, // 54: plaitmq.rocketmq5.AckMessageResponse.entries:type_name -> plaitmq.rocketmq5.AckMessageResultEntry
+	12, // 55: plaitmq.rocketmq5.ChangeInvisibleDurationRequest.group:type_name -> plaitmq.rocketmq5.Resource
+	12, // 56: plaitmq.rocketmq5.ChangeInvisibleDurationRequest.topic:type_name -> plaitmq.rocketmq5.Resource
+	56, // 57: plaitmq.rocketmq5.ChangeInvisibleDurationRequest.invisible_duration:type_name -> google.protobuf.Duration
+	10, // 58: plaitmq.rocketmq5.ChangeInvisibleDurationResponse.status:type_name -> plaitmq.rocketmq5.Status
+	12, // 59: plaitmq.rocketmq5.ForwardMessageToDeadLetterQueueRequest.group:type_name -> plaitmq.rocketmq5.Resource
+	12, // 60: plaitmq.rocketmq5.ForwardMessageToDeadLetterQueueRequest.topic:type_name -> plaitmq.rocketmq5.Resource
+	56, // 61: plaitmq.rocketmq5.ExponentialBackoff.initial:type_name -> google.protobuf.Duration
+	56, // 62: plaitmq.rocketmq5.ExponentialBackoff.max:type_name -> google.protobuf.Duration
+	56, // 63: plaitmq.rocketmq5.CustomizedBackoff.next:type_name -> google.protobuf.Duration
+	42, // 64: plaitmq.rocketmq5.RetryPolicy.exponential_backoff:type_name -> plaitmq.rocketmq5.ExponentialBackoff
+	43, // 65: plaitmq.rocketmq5.RetryPolicy.customized_backoff:type_name -> plaitmq.rocketmq5.CustomizedBackoff
+	12, // 66: plaitmq.rocketmq5.Publishing.topics:type_name -> plaitmq.rocketmq5.Resource
+	12, // 67: plaitmq.rocketmq5.SubscriptionEntry.topic:type_name -> plaitmq.rocketmq5.Resource
+	32, // 68: plaitmq.rocketmq5.SubscriptionEntry.expression:type_name -> plaitmq.rocketmq5.FilterExpression
+	12, // 69: plaitmq.rocketmq5.Subscription.group:type_name -> plaitmq.rocketmq5.Resource
+	46, // 70: plaitmq.rocketmq5.Subscription.subscriptions:type_name -> plaitmq.rocketmq5.SubscriptionEntry
+	56, // 71: plaitmq.rocketmq5.Subscription.long_polling_timeout:type_name -> google.protobuf.Duration
+	9,  // 72: plaitmq.rocketmq5.Settings.client_type:type_name -> plaitmq.rocketmq5.ClientType
+	44, // 73: plaitmq.rocketmq5.Settings.backoff_policy:type_name -> plaitmq.rocketmq5.RetryPolicy
+	56, // 74: plaitmq.rocketmq5.Settings.request_timeout:type_name -> google.protobuf.Duration
+	45, // 75: plaitmq.rocketmq5.Settings.publishing:type_name -> plaitmq.rocketmq5.Publishing
+	47, // 76: plaitmq.rocketmq5.Settings.subscription:type_name -> plaitmq.rocketmq5.Subscription
+	48, // 77: plaitmq.rocketmq5.Settings.metric:type_name -> plaitmq.rocketmq5.Metric
+	25, // 78: plaitmq.rocketmq5.RecoverOrphanedTransactionCommand.message:type_name -> plaitmq.rocketmq5.Message
+	10, // 79: plaitmq.rocketmq5.TelemetryCommand.status:type_name -> plaitmq.rocketmq5.Status
+	49, // 80: plaitmq.rocketmq5.TelemetryCommand.settings:type_name -> plaitmq.rocketmq5.Settings
+	50, // 81: plaitmq.rocketmq5.TelemetryCommand.recover_orphaned_transaction_command:type_name -> plaitmq.rocketmq5.RecoverOrphanedTransactionCommand
+	12, // 82: plaitmq.rocketmq5.HeartbeatRequest.group:type_name -> plaitmq.rocketmq5.Resource
+	9,  // 83: plaitmq.rocketmq5.HeartbeatRequest.client_type:type_name -> plaitmq.rocketmq5.ClientType
+	12, // 84: plaitmq.rocketmq5.NotifyClientTerminationRequest.group:type_name -> plaitmq.rocketmq5.Resource
+	85, // [85:85] is the sub-list for method output_type
+	85, // [85:85] is the sub-list for method input_type
+	85, // [85:85] is the sub-list for extension type_name
+	85, // [85:85] is the sub-list for extension extendee
+	0,  // [0:85] is the sub-list for field type_name
 }
 
 func init() { file_internal_rocketmq5_messagingpb_messaging_proto_init() }
@@ -4066,16 +3910,16 @@ func file_internal_rocketmq5_messagingpb_messaging_proto_init() {
 		(*ReceiveMessageResponse_Message)(nil),
 		(*ReceiveMessageResponse_DeliveryTimestamp)(nil),
 	}
-	file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[35].OneofWrappers = []any{
+	file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[34].OneofWrappers = []any{
 		(*RetryPolicy_ExponentialBackoff)(nil),
 		(*RetryPolicy_CustomizedBackoff)(nil),
 	}
-	file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[38].OneofWrappers = []any{}
-	file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[40].OneofWrappers = []any{
+	file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[37].OneofWrappers = []any{}
+	file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[39].OneofWrappers = []any{
 		(*Settings_Publishing)(nil),
 		(*Settings_Subscription)(nil),
 	}
-	file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[42].OneofWrappers = []any{
+	file_internal_rocketmq5_messagingpb_messaging_proto_msgTypes[41].OneofWrappers = []any{
 		(*TelemetryCommand_Settings)(nil),
 		(*TelemetryCommand_RecoverOrphanedTransactionCommand)(nil),
 	}
@@ -4084,8 +3928,8 @@ func file_internal_rocketmq5_messagingpb_messaging_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_rocketmq5_messagingpb_messaging_proto_rawDesc), len(file_internal_rocketmq5_messagingpb_messaging_proto_rawDesc)),
-			NumEnums:      11,
-			NumMessages:   46,
+			NumEnums:      10,
+			NumMessages:   45,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -64,6 +64,9 @@ func (n *Node) Address() string { return n.IP + ":9801" }
 // NameServer is where RocketMQ clients ask for routes.
 func (n *Node) NameServer() string { return n.IP + ":9876" }
 
+// GRPC is where RocketMQ 5 clients connect.
+func (n *Node) GRPC() string { return n.IP + ":8081" }
+
 // AMQP is where RabbitMQ clients connect.
 func (n *Node) AMQP() string { return n.IP + ":5672" }
 
