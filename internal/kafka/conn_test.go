@@ -126,6 +126,7 @@ func TestMetadataCreatesTopicsOnlyWhenAsked(t *testing.T) {
 		{"..", true, kerr.InvalidTopicException, 0},
 		{"a|b", true, kerr.InvalidTopicException, 0},
 		{"__share_group_state", true, kerr.UnknownTopicOrPartition, 0},
+		{"%DLQ%billing", true, kerr.UnknownTopicOrPartition, 0},
 		{"%RETRY%billing", false, nil, 2},
 	} {
 		request := &kmsg.MetadataRequest{Version: 12, AllowAutoTopicCreation: c.create, Topics: []kmsg.MetadataRequestTopic{{Topic: &c.name}}}

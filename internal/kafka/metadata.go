@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"strings"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -104,7 +105,8 @@ func (c *conn) topicForMetadata(ctx context.Context, wanted kmsg.MetadataRequest
 	}
 	name := *wanted.Topic
 	topic, err := c.topicNamed(name)
-	if !errors.Is(err, kerr.UnknownTopicOrPartition) || isKafkasOwn(name) {
+	// A group's retry or dead-letter topic may yet come, and Java gives up on a name that is invalid.
+	if !errors.Is(err, kerr.UnknownTopicOrPartition) || isKafkasOwn(name) || strings.HasPrefix(name, catalog.RetryPrefix) || strings.HasPrefix(name, catalog.DeadLetterPrefix) {
 		return topic, err
 	} else if invalid := checkNewTopicName(name); invalid != nil {
 		return nil, invalid

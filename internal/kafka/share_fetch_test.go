@@ -55,12 +55,17 @@ func TestARecordIsDeliveredFiveTimesAndCanBeRedriven(t *testing.T) {
 	s.expectDeadLetters("poison:retries-exhausted")
 	a.expectNothing()
 
+	expectCode(t, "the usual start", w.set(kmsg.ConfigResourceTypeGroupConfig, "g", false, "share.auto.offset.reset", "share.heartbeat.interval.ms=100"), nil)
+	client := s.client(kgo.ShareGroup("g"), kgo.ConsumeTopics("t", "%RETRY%g"), kgo.FetchMaxWait(100*time.Millisecond), kgo.MetadataMinAge(50*time.Millisecond))
+	eventually(t, "the retry topic", func() bool { return s.session.KnownTopic("%RETRY%g") != nil })
 	must(0, s.session.Redrive(t.Context(), broker.DeadLetterFilter{Group: "g"}, 0, func(_ *broker.DeadLetter, err error) error { return err }))
-	expectCode(t, "the default start", w.set(kmsg.ConfigResourceTypeGroupConfig, "g", false, "share.auto.offset.reset"), nil)
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
-	records := s.client(kgo.ShareGroup("g"), kgo.ConsumeTopics("t", "%RETRY%g"), kgo.FetchMaxWait(100*time.Millisecond)).PollFetches(ctx).Records()
-	if len(records) != 1 || string(records[0].Value) != "poison" || records[0].DeliveryCount() != 1 {
+	var records []*kgo.Record
+	for len(records) == 0 && ctx.Err() == nil {
+		records = client.PollFetches(ctx).Records()
+	}
+	if len(records) != 1 || string(records[0].Value) != "poison" || records[0].DeliveryCount() != 1 || !strings.Contains(content(records[0]), `"RETRY_TOPIC"="t"`) {
 		t.Errorf("the redriven records are %+v", records)
 	}
 }

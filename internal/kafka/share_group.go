@@ -3,9 +3,11 @@ package kafka
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/group"
 )
 
@@ -43,7 +45,12 @@ func (c *conn) shareBeat(ctx context.Context, request *kmsg.ShareGroupHeartbeatR
 	if err != nil {
 		return group.BeatResult{}, err
 	}
-	return g.ShareBeat(ctx, beat)
+	result, err := g.ShareBeat(ctx, beat)
+	if err == nil && slices.Contains(beat.Topics, catalog.RetryPrefix+request.GroupID) {
+		// Clients keep warning of a topic that is missing. If this fails, the first redrive makes it.
+		_, _ = c.session.GroupTopic(ctx, catalog.RetryPrefix, request.GroupID)
+	}
+	return result, err
 }
 
 func (c *conn) shareGroupDescribe(ctx context.Context, request *kmsg.ShareGroupDescribeRequest) *kmsg.ShareGroupDescribeResponse {

@@ -33,6 +33,7 @@ class ShareTest {
     Clients.sendValues(topic, 1, numbered("job", 200));
     try (var first = Sharing.subscribe(group, topic, few);
         var second = Sharing.subscribe(group, topic, few)) {
+      second.subscribe(List.of(topic, "%RETRY%" + group));
       List<ConsumerRecord<byte[], byte[]>> all = new ArrayList<>(take(first, 1));
       all.addAll(take(second, 1));
       Clients.until("every record", () -> {
@@ -57,18 +58,18 @@ class ShareTest {
     try (var member = Sharing.subscribe(group, topic, ONE_BY_ONE)) {
       assertEquals(Optional.empty(), answer(member, 3, AcknowledgeType.REJECT));
     }
-    assertEquals(List.of("job"), sortedValues(Clients.read("%DLQ%" + group, 1)));
+    assertEquals(List.of("job"), deadLetters(group));
   }
 
   @Test
   void lateAcknowledgementIsRefused() throws Exception {
     String topic = Clients.newTopic("share", 1);
-    String group = Sharing.newGroup(Map.of("share.record.lock.duration.ms", "1000"));
+    String group = Sharing.newGroup(
+        Map.of("share.record.lock.duration.ms", "1000", "share.delivery.count.limit", "1"));
     Clients.sendValues(topic, 1, List.of("job"));
-    try (var slow = Sharing.subscribe(group, topic, ONE_BY_ONE);
-        var other = Sharing.subscribe(group, topic, Map.of())) {
+    try (var slow = Sharing.subscribe(group, topic, ONE_BY_ONE)) {
       var record = take(slow, 1).get(0);
-      assertEquals(Optional.of((short) 2), take(other, 1).get(0).deliveryCount());
+      assertEquals(List.of("job"), deadLetters(group));
       slow.acknowledge(record);
       assertInstanceOf(InvalidRecordStateException.class, commit(slow).orElseThrow());
     }
@@ -84,6 +85,10 @@ class ShareTest {
       Clients.take(consumer, 1);
       assertThrows(GroupIdNotFoundException.class, () -> take(sharer, 1));
     }
+  }
+
+  private static List<String> deadLetters(String group) throws Exception {
+    return sortedValues(Clients.read("%DLQ%" + group, 1));
   }
 
   private static Optional<KafkaException> answer(KafkaShareConsumer<byte[], byte[]> member,
