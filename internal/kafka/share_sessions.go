@@ -199,14 +199,18 @@ func (c *conn) endSession(s *shareSession) {
 	s.parts, s.byID = nil, nil
 }
 
-// releaseLocks leaves the partitions that have moved, where the member may have another session by now.
+// heldHere returns a partition in which the member's leases are this session's. In one that
+// has moved they are not, as the member may have another session there by now.
+func (c *conn) heldHere(part *sessionPart) (_ broker.Queue, held bool) {
+	q := broker.Queue{Topic: c.knownTopicWithID(part.topic), Number: int(part.number)}
+	return q, part.begun && q.Topic != nil && c.server.broker.Leadership(q).Here
+}
+
 func (c *conn) releaseLocks(s *shareSession) {
 	var queues []broker.Queue
 	for _, part := range s.parts {
-		if topic := c.knownTopicWithID(part.topic); part.begun && topic != nil {
-			if q := (broker.Queue{Topic: topic, Number: int(part.number)}); c.server.broker.Leadership(q).Here {
-				queues = append(queues, q)
-			}
+		if q, held := c.heldHere(part); held {
+			queues = append(queues, q)
 		}
 	}
 	if g := c.session.KnownGroup(s.group); len(queues) > 0 && g != nil && g.ID == s.groupID {
@@ -239,7 +243,7 @@ func (call *sessionCall) forget(id partitionID) {
 // dropForgotten keeps those that the member may hold leases in.
 func (call *sessionCall) dropForgotten() {
 	call.parts = slices.DeleteFunc(call.parts, func(part *sessionPart) bool {
-		if part.wanted || part.begun && call.conn.knownTopicWithID(part.topic) != nil {
+		if _, held := call.conn.heldHere(part); part.wanted || held {
 			return false
 		}
 		delete(call.byID, part.partitionID)
