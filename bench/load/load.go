@@ -35,6 +35,7 @@ type Plan struct {
 	// Only for RocketMQ's protocol:
 	Half      bool                         // each is a half message, which its sender commits on the ack; not with Rate
 	DeliverAt func(number int64) time.Time // if set, each is a timer; in whole milliseconds
+	Keys      int64                        // if set, the messages belong to so many message groups in turn; not with Batch
 	TimeEach  bool                         // with Rate, records each send's latency
 }
 

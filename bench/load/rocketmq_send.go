@@ -106,6 +106,9 @@ func (s *sender) add(now time.Time) {
 	if s.plan.DeliverAt != nil {
 		out = strconv.AppendInt(append(out, `\u0002TIMER_DELIVER_MS\u0001`...), s.plan.DeliverAt(number).UnixMilli(), 10)
 	}
+	if s.plan.Keys > 0 {
+		out = strconv.AppendInt(append(out, `\u0002__SHARDINGKEY\u0001`...), number%s.plan.Keys, 10)
+	}
 	out = append(out, queue.tail...)
 	queue.conn.Out = out
 	queue.conn.End(wire.Request, s.sent, s.plan.Shape.fill(&s.body, s.plan.Seed, uint64(number)))

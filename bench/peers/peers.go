@@ -28,6 +28,7 @@ type Protocol string
 const (
 	NameServer Protocol = "rocketmq-nameserver"
 	Remoting   Protocol = "rocketmq-broker"
+	GRPC       Protocol = "rocketmq-grpc"
 	KafkaWire  Protocol = "kafka"
 	AMQP       Protocol = "amqp"
 	HTTP       Protocol = "http"

@@ -47,18 +47,11 @@ func (r *RocketMQ) brokerHeap() []string {
 
 // Install implements Peer.
 func (r *RocketMQ) Install(ctx context.Context) (Description, error) {
-	path, classes, err := RocketMQClassPath(ctx, "NoReplicas", noReplicasSource)
+	path, err := rocketMQJars.withoutReplicas(ctx)
 	if err != nil {
 		return Description{}, err
 	}
 	r.classPath = path
-	services := filepath.Join(classes, "META-INF", "service")
-	if err := os.MkdirAll(services, 0o750); err != nil {
-		return Description{}, err
-	}
-	if err := os.WriteFile(filepath.Join(services, "org.apache.rocketmq.store.ha.HAService"), []byte("NoReplicas\n"), 0o600); err != nil {
-		return Description{}, err
-	}
 	version, err := onJava(ctx, "RocketMQ "+RocketMQVersion)
 	return Description{
 		Version: version,
@@ -114,15 +107,25 @@ func awaitBoot(ctx context.Context, group process.Group) error {
 // startJava starts one of RocketMQ's servers. It keeps its store and logs under user.home.
 func (s *Server) startJava(ctx context.Context, classPath, name, class string, heap []string, settings ...string) error {
 	home := filepath.Join(s.Dir, name)
+	if err := writeSettings(home, settings); err != nil {
+		return err
+	}
+	_, err := s.start(javaCommand(ctx, home, classPath, heap, class, "-c", filepath.Join(home, settingsFile)), name)
+	return err
+}
+
+const settingsFile = "settings.conf"
+
+// writeSettings makes a server's home.
+func writeSettings(home string, settings []string) error {
 	if err := os.Mkdir(home, 0o750); err != nil {
 		return err
 	}
-	conf := filepath.Join(home, "settings.conf")
-	if err := os.WriteFile(conf, []byte(strings.Join(settings, "\n")), 0o600); err != nil {
-		return err
-	}
-	_, err := s.start(exec.CommandContext(ctx, "java", slices.Concat(heap, scriptJVMFlags, []string{
-		"-Duser.home=" + home, "-Drocketmq.home.dir=" + home, "-Djava.io.tmpdir=" + home, "-cp", classPath, class, "-c", conf,
-	})...), name)
-	return err
+	return os.WriteFile(filepath.Join(home, settingsFile), []byte(strings.Join(settings, "\n")), 0o600)
+}
+
+func javaCommand(ctx context.Context, home, classPath string, heap []string, classAndArgs ...string) *exec.Cmd {
+	return exec.CommandContext(ctx, "java", slices.Concat(heap, scriptJVMFlags, []string{
+		"-Duser.home=" + home, "-Drocketmq.home.dir=" + home, "-Djava.io.tmpdir=" + home, "-cp", classPath,
+	}, classAndArgs)...)
 }

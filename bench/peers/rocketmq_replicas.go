@@ -4,12 +4,8 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
-
-	"github.com/plaitmq/plaitmq/bench/process"
 )
 
 // Replicas is how many copies a replicated system keeps.
@@ -40,15 +36,11 @@ func (r *RocketMQReplicas) settings() []string {
 
 // Install implements Peer.
 func (r *RocketMQReplicas) Install(ctx context.Context) (Description, error) {
-	path, classes, err := RocketMQClassPath(ctx, "Confine", confineSource)
+	confined, err := rocketMQJars.confine(ctx, "Confine", confineSource)
 	if err != nil {
 		return Description{}, err
 	}
-	confined := filepath.Join(classes, "confined")
-	err = fillOnce(confined, func(dir string) error {
-		_, err := process.Run(exec.CommandContext(ctx, "java", "-cp", path, "Confine", dir))
-		return err
-	})
+	_, path, err := rocketMQJars.fetch(ctx)
 	if err != nil {
 		return Description{}, err
 	}

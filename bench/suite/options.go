@@ -66,7 +66,7 @@ func chosen(choice []string, name string) bool {
 func (o Options) needs(system string, measurements ...string) bool {
 	return chosen(o.Systems, system) && slices.ContainsFunc(comparisons, func(row comparison) bool {
 		// The end-to-end rate comes from the peer's peak.
-		theirs := system == row.theirs || system == row.otherMode
+		theirs := slices.Contains(row.modes(), system)
 		forRate := o.Rate == 0 && theirs && slices.Contains(measurements, peakOf[row.measurement])
 		forRow := slices.Contains(measurements, row.measurement) && (system == row.ours || theirs)
 		return chosen(o.Rows, row.id) && (forRow || forRate)

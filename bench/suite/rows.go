@@ -7,9 +7,9 @@ type comparison struct {
 	id, title    string
 	measurement  string
 	metric       report.Metric
-	ours, theirs string  // systems
-	otherMode    string  // a system that takes the place of theirs if it does better
-	limit        float64 // stands in for theirs, in the metric's unit
+	ours, theirs string   // systems
+	otherModes   []string // systems that take the place of theirs if they do better
+	limit        float64  // stands in for theirs, in the metric's unit
 	target       float64
 	or           string // a row whose target will do instead
 
@@ -40,8 +40,14 @@ var comparisons = []comparison{
 
 	{
 		id: "replicated", title: "Three replicas: send, 64 senders", measurement: replicated, metric: report.Rate,
-		ours: plaitmqCluster, theirs: rocketMQController, otherMode: rocketMQDLedger, target: 2,
+		ours: plaitmqCluster, theirs: rocketMQController, otherModes: []string{rocketMQDLedger}, target: 2,
 	},
+
+	{id: "lease-pop", title: "POP and ack", measurement: popAndAck, metric: report.Rate, ours: plaitmq, theirs: popRevive, otherModes: []string{popKV}, target: 2},
+	againstBestProxy("lease-grpc-send", "gRPC send, 64 senders", grpcSend),
+	againstBestProxy("lease-grpc-receive", "gRPC receive and ack", grpcReceive),
+	{id: "lease-one-queue", title: "One queue, 64 consumers of 10 ms", measurement: slowQueue, metric: report.Rate, ours: plaitmq, limit: 5000, target: 1},
+	{id: "lease-one-queue-keys", title: "One queue, 64 consumers of 10 ms, 1,000 keys", measurement: slowKeys, metric: report.Rate, ours: plaitmq, limit: 5000, target: 1},
 
 	{id: "start", title: "Start to first ack", measurement: start, metric: report.StartTime, ours: plaitmq, theirs: rocketMQCold, target: 10},
 	{id: "idle-memory", title: "Idle memory", measurement: start, metric: report.RSS, ours: plaitmq, theirs: rocketMQCold, target: 4},
@@ -95,9 +101,19 @@ var comparisons = []comparison{
 // againstBetterQueue is a row against whichever of RabbitMQ's queue types does better in it.
 func againstBetterQueue(id, title, measurement string, metric report.Metric, target float64) comparison {
 	return comparison{
-		id: id, title: title, measurement: measurement, metric: metric, ours: plaitmq, theirs: rabbitMQClassic, otherMode: rabbitMQQuorum, target: target,
+		id: id, title: title, measurement: measurement, metric: metric, ours: plaitmq, theirs: rabbitMQClassic, otherModes: []string{rabbitMQQuorum}, target: target,
 	}
 }
+
+// againstBestProxy is a row against whichever mode of RocketMQ's proxy, and store for leases, does best in it.
+func againstBestProxy(id, title, measurement string) comparison {
+	return comparison{
+		id: id, title: title, measurement: measurement, metric: report.Rate, ours: plaitmq, target: 2,
+		theirs: localProxy, otherModes: []string{localProxyKV, clusterProxy, clusterProxyKV},
+	}
+}
+
+func (c comparison) modes() []string { return append([]string{c.theirs}, c.otherModes...) }
 
 // RowIDs lists what Options.Rows may hold.
 func RowIDs() []string {

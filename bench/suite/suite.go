@@ -137,7 +137,7 @@ func (r *runner) setOfferedRate(measurement string) bool {
 		return true
 	}
 	row := comparisons[slices.IndexFunc(comparisons, func(c comparison) bool { return c.measurement == measurement })]
-	for _, mode := range []string{row.theirs, row.otherMode} {
+	for _, mode := range row.modes() {
 		if peak := r.side(peakOf[measurement], mode); peak != nil {
 			r.offered = max(r.offered, math.Round(peak.Median(report.Rate.Of)/2))
 		}
@@ -205,17 +205,17 @@ func (r *runner) results(machine string) Results {
 // compare makes the rows whose sides have been measured.
 func (r *runner) compare(comparisons []comparison, machine string) (rows []report.Row) {
 	for _, c := range comparisons {
-		ours, theirs := r.side(c.measurement, c.ours), r.side(cmp.Or(c.theirMeasurement, c.measurement), c.theirs)
-		other := r.side(c.measurement, c.otherMode)
-		if other != nil && (theirs == nil || c.metric.Better(*other, *theirs)) {
-			theirs, other = other, theirs
-		}
+		ours := r.side(c.measurement, c.ours)
+		theirs, other := r.bestModes(c)
 		if !chosen(r.Rows, c.id) || ours == nil || theirs == nil && c.theirs != "" {
 			continue
 		}
 		row := report.Row{ID: c.id, Workload: c.title, Target: c.target, Or: c.or, Machine: machine, Ours: *ours}
 		if theirs == nil {
 			row.Peer = fmt.Sprintf("a limit of %g %s", c.limit, c.metric.Unit)
+			if c.metric.HigherIsBetter {
+				row.Peer = fmt.Sprintf("a goal of %s %s", report.Count(int64(c.limit)), c.metric.Unit)
+			}
 		} else {
 			row.Peer = cmp.Or(c.theirTitle, r.systems[slices.IndexFunc(r.systems, func(s *system) bool { return s.name == theirs.System })].title)
 			row.Theirs = *theirs
@@ -227,6 +227,20 @@ func (r *runner) compare(comparisons []comparison, machine string) (rows []repor
 		rows = append(rows, row)
 	}
 	return rows
+}
+
+// bestModes returns the peer's best side in a row and its next best, or nil for what was not measured.
+func (r *runner) bestModes(c comparison) (best, next *report.Side) {
+	for _, mode := range c.modes() {
+		switch side := r.side(cmp.Or(c.theirMeasurement, c.measurement), mode); {
+		case side == nil:
+		case best == nil || c.metric.Better(*side, *best):
+			best, next = side, best
+		case next == nil || c.metric.Better(*side, *next):
+			next = side
+		}
+	}
+	return best, next
 }
 
 func (r *runner) logf(format string, args ...any) {

@@ -23,6 +23,14 @@ const (
 	rocketMQDLedger    = "rocketmq-dledger"
 	rocketMQController = "rocketmq-controller"
 
+	// RocketMQ keeps POP's leases in a revive topic by default, or else in RocksDB.
+	popRevive      = "rocketmq-pop"
+	popKV          = "rocketmq-pop-kv"
+	localProxy     = "rocketmq-proxy-local"
+	localProxyKV   = "rocketmq-proxy-local-kv"
+	clusterProxy   = "rocketmq-proxy-cluster"
+	clusterProxyKV = "rocketmq-proxy-cluster-kv"
+
 	kafkaSync    = "kafka-sync"
 	kafkaDefault = "kafka-default"
 	kafkaCold    = "kafka-cold"
@@ -53,6 +61,8 @@ type system struct {
 
 // Without these, a stall makes RocketMQ refuse sends, which would end the benchmark.
 var rocketMQPatience = []string{"brokerFastFailureEnable=false", "osPageCacheBusyTimeOutMills=10000"}
+
+var popInRocksDB = []string{"popConsumerKVServiceInit=true", "popConsumerKVServiceEnable=true"}
 
 var kafkaLoaded = []string{
 	// Sockets' buffers grow as the kernel sees fit, as plaitmq's do. Kafka's default fixes them at 100 KiB.
@@ -86,6 +96,11 @@ func newSystems(o Options) []*system {
 			Controller: controller, Settings: slices.Concat([]string{"flushDiskType=SYNC_FLUSH"}, rocketMQPatience, o.RocketMQSettings),
 		}
 	}
+	synced := []string{"flushDiskType=SYNC_FLUSH"}
+	proxied := func(name, title string, cluster bool, settings []string) *system {
+		peer := &peers.RocketMQProxy{Cluster: cluster, Settings: slices.Concat(synced, settings, rocketMQPatience, o.RocketMQSettings)}
+		return &system{name: name, title: title, peer: peer, resident: true}
+	}
 	kafka := func(name, title string, peer peers.Kafka) *system {
 		peer.Loaded, peer.Settings = true, slices.Concat(peer.Settings, kafkaLoaded, o.KafkaSettings)
 		return &system{name: name, title: title, peer: &peer, resident: true, cleanUp: (*turn).deleteKafkaTopic}
@@ -105,6 +120,12 @@ func newSystems(o Options) []*system {
 		{name: plaitmqCluster, title: "plaitmq, three nodes", peer: &peers.PlaitmqCluster{Plaitmq: *ours()}, queueType: quorum},
 		{name: rocketMQDLedger, title: "RocketMQ DLedger, SYNC_FLUSH", peer: replicated(false), resident: true},
 		{name: rocketMQController, title: "RocketMQ controller mode, SYNC_FLUSH", peer: replicated(true), resident: true},
+		{name: popRevive, title: "RocketMQ synced, revive topic", peer: loaded(synced...), resident: true},
+		{name: popKV, title: "RocketMQ synced, RocksDB", peer: loaded(slices.Concat(synced, popInRocksDB)...), resident: true},
+		proxied(localProxy, "RocketMQ synced, local proxy", false, nil),
+		proxied(localProxyKV, "RocketMQ synced, local, RocksDB", false, popInRocksDB),
+		proxied(clusterProxy, "RocketMQ synced, cluster proxy", true, nil),
+		proxied(clusterProxyKV, "RocketMQ synced, cluster, RocksDB", true, popInRocksDB),
 		kafka(kafkaSync, "Kafka synced", peers.Kafka{HeapMiB: 4096, Settings: []string{kafkaSynced}}),
 		kafka(kafkaDefault, "Kafka default, not synced", peers.Kafka{HeapMiB: 4096}),
 		kafka(kafkaCluster, "Kafka synced, three nodes", peers.Kafka{HeapMiB: 1536, Replicated: true, Settings: []string{kafkaSynced, "min.insync.replicas=2"}}),

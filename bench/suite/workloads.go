@@ -48,7 +48,7 @@ type workload struct {
 // peakOf names, for each measurement at a fixed rate, the one that finds the peer's peak.
 var peakOf = map[string]string{endToEnd: together, kafkaEndToEnd: kafkaTail, amqpEndToEnd: amqpTogether}
 
-var workloads = slices.Concat(rocketMQWorkloads, kafkaWorkloads, amqpWorkloads)
+var workloads = slices.Concat(rocketMQWorkloads, leaseWorkloads, kafkaWorkloads, amqpWorkloads)
 
 var rocketMQWorkloads = []workload{
 	{measurements: []string{start}, run: (*turn).startAndIdle},

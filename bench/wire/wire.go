@@ -1,4 +1,4 @@
-// Package wire is as much of RocketMQ's remoting protocol as the generator and the ceiling need.
+// Package wire is as much of RocketMQ's remoting protocol, and of gRPC, as the generator and the ceiling need.
 // It imports nothing of plaitmq, so that a mistake in the broker's codec cannot cancel itself out.
 package wire
 
@@ -15,6 +15,7 @@ import (
 // Request codes.
 const (
 	Pull        = 11
+	Commit      = 15
 	CreateTopic = 17
 	MaxOffset   = 30
 	Verdict     = 37
@@ -22,14 +23,17 @@ const (
 	CreateGroup = 200
 	Send        = 310
 	SendBatch   = 320
+	Pop         = 200050
+	Ack         = 200051
 )
 
 // Response codes.
 const (
-	Success     = 0
-	Unsupported = 3
-	NothingNew  = 19
-	NoMatch     = 20
+	Success      = 0
+	Unsupported  = 3
+	NothingNew   = 19
+	NoMatch      = 20
+	PollTimedOut = 210
 )
 
 // Values of a header's flag.
