@@ -161,6 +161,9 @@ func (p RetryPolicy) Limit(consumers int64) int64 {
 }
 
 // delay is the wait before a retry, counted from 1.
+// Delay is the wait before a retry, which counts from 1, where the consumer has chosen none.
+func (p RetryPolicy) Delay(retry int64) time.Duration { return p.delay(retry, Failure{}) }
+
 func (p RetryPolicy) delay(retry int64, failure Failure) time.Duration {
 	switch retry = max(retry, 1); {
 	case failure.Level > 0:

@@ -37,6 +37,7 @@ type conn struct {
 	in             socket.Input
 	frame          remoting.Frame
 	round          *sendRound // the sends read but not yet handed to the broker
+	acks           *ackRound  // likewise, the changes to leases
 	hasSent        bool
 	sender, reader broker.Client                 // of the last send, and the last pull
 	uncounted      struct{ bytes, messages int } // of sender
@@ -55,6 +56,7 @@ type conn struct {
 	unordered               serial
 	work                    sync.WaitGroup // the queues' goroutines, and send rounds
 	roundsInFlight          atomic.Int32
+	changesInFlight         atomic.Int64 // of leases
 	lastOpaque              atomic.Int32 // of the server's own requests
 	questions               questions
 	aborted, warned         atomic.Bool
@@ -65,7 +67,8 @@ type conn struct {
 	client       remoting.Header // of the last heartbeat
 	groups       map[string]*membership
 	parked       map[*waitingPull]struct{}
-	waitingPulls int
+	pops         map[*pop]struct{}
+	waitingPulls int // and pops
 	waitingBytes int
 	seeks        map[seekKey]*seekNotice
 	starts       map[message.QueueID]startHint
@@ -106,7 +109,7 @@ func newConn(s *Server, socket net.Conn, port port, l lane) (*conn, error) {
 // serve reads requests until it cannot, lets those already read finish, and closes.
 func (c *conn) serve() {
 	err := c.readRequests()
-	c.flushSends()
+	c.flushRounds()
 	c.in.Release()
 	c.questions.end()
 	c.server.requesters.CompareAndDelete(c.requester, c)
@@ -124,6 +127,7 @@ func (c *conn) serve() {
 	c.finishing = true
 	c.mu.Unlock()
 	c.wakePulls(func(*pull) bool { return true })
+	c.endPops(func(string) bool { return true })
 	c.work.Wait()
 	// Only now, so that whoever inherits a queue sees this member's last commit.
 	c.leaveAll()

@@ -32,14 +32,15 @@ func (c *conn) wantedByOthers(group *catalog.Group, p *pull) filter.Filter {
 	if wanted := c.interest().WantedByOthers(group, p.queue.Topic.Name); wanted != nil {
 		return wanted
 	}
-	return c.wantedFormerly(p)
+	return c.wantedFormerly(group, broker.Position{Queue: p.queue, Offset: p.offset}, p.filter)
 }
 
 // wantedFormerly keeps a queue waiting until the messages that the members have stopped
 // asking for are among the group's dead letters. It starts that work, and again if it fails.
-func (c *conn) wantedFormerly(p *pull) filter.Filter {
-	s, id := c.server, p.queue.ID()
-	former := s.options.Presence.Former(p.groupName, p.queue.Topic.Name)
+// An offset below 0 stands for the group's position.
+func (c *conn) wantedFormerly(group *catalog.Group, from broker.Position, present filter.Filter) filter.Filter {
+	s, id := c.server, from.Queue.ID()
+	former := s.options.Presence.Former(group.Name, from.Queue.Topic.Name)
 	if former == nil || former.Wanted() == nil {
 		return nil
 	}
@@ -49,11 +50,9 @@ func (c *conn) wantedFormerly(p *pull) filter.Filter {
 	} else if begun {
 		return former.Wanted()
 	}
-	unwanted := broker.Unwanted{
-		Group: p.groupName, From: broker.Position{Queue: p.queue, Offset: p.offset}, Before: former.Until, Former: former.Wanted(), Present: p.filter,
-	}
+	unwanted := broker.Unwanted{Group: group.Name, From: from, Before: former.Until, Former: former.Wanted(), Present: present}
 	s.running.Go(func() {
-		count, err := c.session.SetAside(s.ctx, unwanted)
+		count, err := c.setAside(group, unwanted)
 		where := []any{"group", unwanted.Group, "topic", unwanted.From.Queue.Topic.Name, "queue", unwanted.From.Queue.Number}
 		if err != nil {
 			s.options.Logger.Warn("a queue waits, as messages for a former subscription cannot be made dead letters", append(where, "error", err)...)
@@ -66,6 +65,17 @@ func (c *conn) wantedFormerly(p *pull) filter.Filter {
 		former.Queues.Store(id, true)
 	})
 	return former.Wanted()
+}
+
+func (c *conn) setAside(group *catalog.Group, unwanted broker.Unwanted) (count int, _ error) {
+	if unwanted.From.Offset < 0 {
+		cursor, err := c.session.Cursor(c.server.ctx, group, unwanted.From.Queue)
+		if err != nil || !cursor.Exists {
+			return 0, err
+		}
+		unwanted.From.Offset = cursor.Offset
+	}
+	return c.session.SetAside(c.server.ctx, unwanted)
 }
 
 // noteDisagreement warns once when a group with members on this node starts to disagree.

@@ -61,6 +61,13 @@ var requestKinds = []requestKind{
 	{11, "pull", brokerPort, (*conn).pull, "A pull, with long polling and filters; `printMsg`, `consumeMessage`, `queryMsgByOffset`"},
 	{361, "lite_pull", brokerPort, (*conn).pull, "The pull of a 5.x lite pull consumer"},
 
+	{400, "assignment", brokerPort, synced((*conn).assignQueues), "The queues of a consumer with `clientRebalance=false`, and whether to pull or [pop](#pop) them"},
+	{401, "set_consume_mode", brokerPort, queued((*conn).setConsumeMode), "`setConsumeMode`"},
+	{200050, "pop", brokerPort, (*conn).takePop, "Lends messages, with long polling and filters, in order by key if asked"},
+	{200051, "ack", brokerPort, (*conn).takeAck, "Settles a popped message"},
+	{200151, "batch_ack", brokerPort, (*conn).takeBatchAck, "Settles several"},
+	{200053, "change_invisible_time", brokerPort, (*conn).takeRenewal, "Sets when a popped message comes back, and gives a new receipt"},
+
 	{34, "heartbeat", brokerPort, urgent((*conn).heartbeat), "Joins groups and creates them; any change is announced to the members at once"},
 	{35, "unregister", brokerPort, urgent((*conn).unregister), "Leaves a group"},
 	{requestMembers, "consumer_list", brokerPort, queued((*conn).consumerList), "The client ids that share a group's queues"},

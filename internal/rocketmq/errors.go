@@ -29,6 +29,8 @@ const (
 	codeNoGroup        = 26
 	codeNotOnline      = 206
 	codeNoAnswer       = 207
+	codeNoMessage      = 208
+	codePollTimedOut   = 210
 )
 
 var (
@@ -60,6 +62,7 @@ var wireCodes = []struct {
 	{broker.ErrNoTopic, codeNoTopic},
 	{broker.ErrNoGroup, codeNoGroup},
 	{broker.ErrNoMessage, codeNotFound},
+	{broker.ErrStaleLease, codeNoMessage},
 	{broker.ErrTooLarge, codeIllegalMessage},
 	{broker.ErrNoKey, codeIllegalMessage},
 	{broker.ErrNotRecalled, codeIllegalMessage},

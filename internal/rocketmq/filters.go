@@ -94,10 +94,15 @@ func (c *conn) chooseFilter(h *pullHeader, member *membership, p *pull) error {
 
 func (p *pull) setFilter(kind, expression string) (err error) {
 	p.filter, err = parseFilter(kind, expression)
-	if p.filterBytes = tagsGrowth * len(expression); kind == filter.KindSQL {
-		p.filterBytes = compiledGrowth * len(expression)
-	}
+	p.filterBytes = filterBytes(kind, expression)
 	return err
+}
+
+func filterBytes(kind, expression string) int {
+	if kind == filter.KindSQL {
+		return compiledGrowth * len(expression)
+	}
+	return tagsGrowth * len(expression)
 }
 
 func (p *pull) readsOwnRetries() bool {

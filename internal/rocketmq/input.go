@@ -30,12 +30,18 @@ func (c *conn) readRequests() error {
 		if err != nil {
 			return err
 		}
-		c.flushSends()
+		c.flushRounds()
 		// Neither may keep a buffer alive while the connection is idle.
 		clear(c.frame.Fields[:cap(c.frame.Fields)])
 		c.frame.Body, c.frame.Remark = nil, nil
 		atNewFrame = handled || wasEmpty
 	}
+}
+
+// flushRounds hands over what one read has brought. Acks go first, as sends may have to wait.
+func (c *conn) flushRounds() {
+	c.flushAcks()
+	c.flushSends()
 }
 
 // awaitFrame holds back a client that does not read its replies, then starts the
@@ -141,7 +147,7 @@ func (c *conn) readLargeFrame(start []byte, size int, pool *budget.Pool) error {
 	if err != nil {
 		return err
 	}
-	defer c.flushSends()
+	defer c.flushRounds()
 	return c.handleFrame(frame)
 }
 

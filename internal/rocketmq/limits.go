@@ -18,7 +18,8 @@ const (
 
 	maxGroupsPerConn      = 1024
 	maxSubscriptions      = 1024  // of one member
-	maxWaitingPulls       = 16384 // parked or queued
+	maxWaitingPulls       = 16384 // parked or queued, with the pops
+	maxWaitingAcks        = 32768 // with the changes of invisible time
 	maxQueuedRequests     = 1024  // in each of a connection's queues
 	maxOpenQuestions      = 16    // that tools have put to one consumer
 	maxQueuedRequestBytes = 2 * maxControlBody
@@ -26,7 +27,7 @@ const (
 	// A connection's further send-backs, recalls and replies wait.
 	maxSideBySide = 16
 
-	// A pull or lookup that asks for more gets this much.
+	// A pull, pop or lookup that asks for more gets this much.
 	maxPullMessages   = 1024
 	maxPullBytes      = 256 << 10
 	maxLongPoll       = time.Minute
@@ -79,9 +80,9 @@ var defaultLimits = limits{
 type budgets struct {
 	reads   *budget.Pool // full-size read buffers; without one, a connection uses a small one
 	sends   *budget.Pool // send frames larger than a read buffer
-	control *budget.Pool // other large frames, and queued requests
+	control *budget.Pool // other large frames, queued requests and acks
 	replies *budget.Pool // messages being read for a client, and unwritten replies
-	state   *budget.Pool // memberships and waiting pulls
+	state   *budget.Pool // memberships and waiting pulls and pops
 }
 
 func newBudgets(l limits) budgets {

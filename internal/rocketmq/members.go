@@ -38,6 +38,11 @@ func (c *conn) membership(group string) *membership {
 	return c.groups[group]
 }
 
+func (c *conn) isPushMember(group string) bool {
+	member := c.membership(group)
+	return member != nil && member.push
+}
+
 // intent is membership, or else what a client at the same address has said on another
 // lane or node. After a change of route it asks for positions before its next heartbeat.
 func (c *conn) intent(group string) *membership {
@@ -75,6 +80,7 @@ func (c *conn) leave(groups ...string) {
 	if len(groups) == 0 {
 		return
 	}
+	c.endPops(func(group string) bool { return slices.Contains(groups, group) })
 	// Whoever inherits a queue may ask another node for the member's last commit.
 	ctx, cancel := context.WithTimeout(c.server.ctx, c.server.limits.hold)
 	defer cancel()
@@ -130,20 +136,28 @@ func (c *conn) checkActive(group string) error {
 	return nil
 }
 
-// consumerList hides a standby's own id from it, so that it assigns itself no queue.
 func (c *conn) consumerList(ctx context.Context, r *request) (response, error) {
 	group := r.text("consumerGroup")
 	if r.err != nil {
 		return response{}, r.err
 	}
+	ids, err := c.clientIDs(ctx, group)
+	if err != nil {
+		return response{}, err
+	}
+	return jsonResponse(object{"consumerIdList": ids})
+}
+
+// clientIDs hides a standby's own id from it, so that it is assigned no queue.
+func (c *conn) clientIDs(ctx context.Context, group string) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, c.server.limits.hold)
 	defer cancel()
 	if !c.server.options.Presence.AwaitComplete(ctx) {
-		return response{}, fmt.Errorf("%w: this node may not know all of group %q", broker.ErrUnavailable, group)
+		return nil, fmt.Errorf("%w: this node may not know all of group %q", broker.ErrUnavailable, group)
 	}
 	members := c.server.options.Presence.Members(group)
 	if len(members) == 0 {
-		return response{}, fmt.Errorf("group %q: %w", group, errNoMembers)
+		return nil, fmt.Errorf("group %q: %w", group, errNoMembers)
 	}
 	holder, standby := c.server.options.Presence.Holder(group, c)
 	var ids []string
@@ -156,7 +170,7 @@ func (c *conn) consumerList(ctx context.Context, r *request) (response, error) {
 			ids = append(ids, m.ClientID)
 		}
 	}
-	return jsonResponse(object{"consumerIdList": slices.Compact(ids)})
+	return slices.Compact(ids), nil
 }
 
 func (c *conn) consumerConnections(_ context.Context, r *request) (response, error) {

@@ -18,6 +18,7 @@ type metrics struct {
 	errors      *prometheus.CounterVec
 	dropped     prometheus.Counter
 	parked      prometheus.Gauge
+	pops        prometheus.Gauge
 	disagreeing prometheus.Gauge
 
 	disagreeingMu     sync.Mutex
@@ -38,6 +39,8 @@ func newMetrics(registry prometheus.Registerer, b budgets) (*metrics, error) {
 			Name: prefix + "dropped_connections_total", Help: "Connections closed as malformed, stalled or silent."}),
 		parked: prometheus.NewGauge(prometheus.GaugeOpts{
 			Name: prefix + "parked_pulls", Help: "Pulls waiting for a message."}),
+		pops: prometheus.NewGauge(prometheus.GaugeOpts{
+			Name: prefix + "open_pops", Help: "Pops that wait for a message or are being answered."}),
 		disagreeing: prometheus.NewGauge(prometheus.GaugeOpts{
 			Name: prefix + "disagreeing_groups", Help: "Groups with members on this node whose subscriptions differ."}),
 		disagreeingGroups: map[string]struct{}{},
@@ -50,7 +53,7 @@ func newMetrics(registry prometheus.Registerer, b budgets) (*metrics, error) {
 		m.requests = append(m.requests, requests.WithLabelValues(kind.name))
 	}
 
-	collectors := []prometheus.Collector{connections, requests, m.errors, m.dropped, m.parked, m.disagreeing}
+	collectors := []prometheus.Collector{connections, requests, m.errors, m.dropped, m.parked, m.pops, m.disagreeing}
 	collectors = append(collectors, budget.Gauges(prefix+"budget_used_bytes", map[string]*budget.Pool{
 		"reads": b.reads, "sends": b.sends, "control": b.control, "replies": b.replies, "state": b.state,
 	})...)

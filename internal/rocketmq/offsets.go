@@ -32,8 +32,7 @@ func (c *conn) commitSoon(r *request) bool {
 }
 
 func (c *conn) direction(groupName string) broker.Direction {
-	member := c.membership(groupName)
-	return directionOf(member != nil && member.push)
+	return directionOf(c.isPushMember(groupName))
 }
 
 // directionOf knows that a push consumer goes back only after a reset.

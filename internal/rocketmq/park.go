@@ -21,17 +21,31 @@ func (p *pull) cost() int { return 768 + p.filterBytes }
 
 // hold makes room for p. The caller holds c.mu.
 func (c *conn) hold(p *pull) (*waitingPull, error) {
+	if err := c.admitWaiting(p.cost()); err != nil {
+		return nil, err
+	}
+	return &waitingPull{pull: *p, conn: c}, nil
+}
+
+// admitWaiting counts a pull or a pop, until dismissWaiting. The caller of either holds c.mu.
+func (c *conn) admitWaiting(bytes int) error {
 	switch {
 	case c.finishing:
-		return nil, errShuttingDown
+		return errShuttingDown
 	case c.waitingPulls >= maxWaitingPulls:
-		return nil, fmt.Errorf("%w: %d pulls are waiting on this connection, which is the limit", errBusy, maxWaitingPulls)
-	case !c.takeState(c.waitingBytes, p.cost()):
-		return nil, fmt.Errorf("%w: too many pulls are waiting on this node", errBusy)
+		return fmt.Errorf("%w: %d pulls are waiting on this connection, which is the limit", errBusy, maxWaitingPulls)
+	case !c.takeState(c.waitingBytes, bytes):
+		return fmt.Errorf("%w: too many pulls are waiting on this node", errBusy)
 	}
 	c.waitingPulls++
-	c.waitingBytes += p.cost()
-	return &waitingPull{pull: *p, conn: c}, nil
+	c.waitingBytes += bytes
+	return nil
+}
+
+func (c *conn) dismissWaiting(bytes int) {
+	c.waitingPulls--
+	c.waitingBytes -= bytes
+	c.server.budgets.state.Give(bytes)
 }
 
 // postpone serves p on the connection's goroutine for pulls, where it may wait.
@@ -120,11 +134,9 @@ func (w *waitingPull) resume() {
 	c.out.WaitBelow(busyBacklogBytes)
 
 	c.mu.Lock()
-	c.waitingPulls--
-	c.waitingBytes -= w.cost()
+	c.dismissWaiting(w.cost())
 	finishing := c.finishing
 	c.mu.Unlock()
-	c.server.budgets.state.Give(w.cost())
 
 	// A closed socket does not end a Go client's pull, so it is told to stop waiting.
 	err := errShuttingDown

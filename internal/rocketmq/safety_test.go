@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"math"
 	"runtime"
 	"strings"
 	"testing"
@@ -189,10 +190,11 @@ func FuzzRequest(f *testing.F) {
 	s := startServer(f)
 	s.dial().send("m")
 	base := with(with(pullFields("g", "t", 0, pullHasFilter), sendFields("t")),
-		fields{"group": "g", "timestamp": 0, "offset": 0, "key": "k", "readQueueNums": 1, "writeQueueNums": 1})
+		fields{"group": "g", "timestamp": 0, "offset": 0, "key": "k", "readQueueNums": 1, "writeQueueNums": 1,
+			"invisibleTime": 1, "extraInfo": "0 0 0 1000 0 plaitmq-0 0 0"})
 	heartbeat := must(json.Marshal(heartbeatBody{ClientID: "id", Consumers: []consumerData{pushConsumer("g", "t", "*")}}))
 	for i := range requestKinds {
-		for _, name := range []string{"queueId", "queueOffset", "commitOffset", "offset", "timestamp", "e"} {
+		for _, name := range []string{"queueId", "queueOffset", "commitOffset", "offset", "timestamp", "e", "invisibleTime", "maxMsgNums"} {
 			f.Add(uint8(i), name, "9223372036854775807", heartbeat)
 			f.Add(uint8(i), name, "-9223372036854775808", []byte(lockBody))
 		}
@@ -202,7 +204,10 @@ func FuzzRequest(f *testing.F) {
 		kind := requestKinds[int(position)%len(requestKinds)]
 		c := clients[kind.port]
 		c.t, c.received, c.header.Format = t, nil, remoting.Binary
-		changed := with(with(fields{}, base), fields{fmt.Sprintf("%.100s", name): fmt.Sprintf("%.1000s", value), "suspendTimeoutMillis": 1})
+		if kind.code > math.MaxInt16 {
+			c.header.Format = remoting.JSON
+		}
+		changed := with(with(fields{}, base), fields{fmt.Sprintf("%.100s", name): fmt.Sprintf("%.1000s", value), "suspendTimeoutMillis": 1, "pollTime": 1})
 		opaque := c.post(kind.code, changed, body)
 		c.await(func(f *remoting.Frame) bool { return f.Flag&remoting.FlagResponse != 0 && f.Opaque == opaque })
 	})

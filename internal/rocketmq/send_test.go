@@ -101,7 +101,7 @@ func TestRefusedSendsStoreNothing(t *testing.T) {
 	c.call(requestSendShort, with(sendFields("t"), fields{"e": "x"}), nil, codeSystemError)
 	limit := s.options.Broker.MaxMessageBytes()
 	c.call(requestSendShort, sendFields("t"), make([]byte, limit+1), codeIllegalMessage)
-	for _, code := range []int32{200050, -1, 105} {
+	for _, code := range []int32{200052, -1, 105} {
 		c.call(code, nil, nil, codeUnsupported)
 	}
 

@@ -1,6 +1,7 @@
 package rocketmq
 
 import (
+	"bytes"
 	"net/netip"
 	"slices"
 )
@@ -65,6 +66,11 @@ func (p *Properties) Set(name, value string) {
 // AppendProperty adds a property to a text of them. Neither part may hold byte 1 or 2.
 func AppendProperty(text, name, value []byte) []byte {
 	return append(append(append(append(text, name...), nameEnd), value...), valueEnd)
+}
+
+// MayHaveProperty is quick, and is also true if the name is only part of some other text.
+func (p *Payload) MayHaveProperty(name string) bool {
+	return bytes.Contains(p.properties, []byte(name))
 }
 
 // SetProperty changes what AppendRecord writes, unless the property does not fit.

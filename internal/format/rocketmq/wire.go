@@ -33,6 +33,8 @@ type Place struct {
 	Locator    int64 // the commitLogOffset
 	StoredAtMs int64
 	StoreHost  Host
+	// Redeliveries, of a message on lease, are added to its reconsumeTimes.
+	Redeliveries int32
 }
 
 // AppendRecord adds the message to dst in the form that pulls and lookups return.
@@ -51,7 +53,7 @@ func (p *Payload) AppendRecord(dst []byte, at *Place) []byte {
 	dst = be.AppendUint32(dst, uint32(be.Uint16(p.fixed[atBornPort:])))
 	dst = be.AppendUint64(dst, uint64(at.StoredAtMs))
 	dst = append(dst, at.StoreHost[:]...)
-	dst = be.AppendUint32(dst, be.Uint32(p.fixed[atReconsumeTimes:]))
+	dst = be.AppendUint32(dst, be.Uint32(p.fixed[atReconsumeTimes:])+uint32(at.Redeliveries))
 	dst = be.AppendUint64(dst, 0) // the half message that this one came from
 	dst = append(be.AppendUint32(dst, uint32(len(p.body))), p.body...)
 	dst = append(append(dst, byte(len(at.Topic))), at.Topic...)
