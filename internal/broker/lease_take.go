@@ -215,6 +215,14 @@ func (l *leasing) log(ctx context.Context, share *leaseShare, settles, lends []*
 	if ctx.Err() != nil || len(kept) == 0 {
 		into.reset()
 	}
+	for rest := into.Messages; len(rest) > 0; {
+		count := slices.IndexFunc(rest, func(m Leased) bool { return m.In.Topic != rest[0].In.Topic })
+		if count < 0 {
+			count = len(rest)
+		}
+		l.s.b.CountDelivery(l.Group, rest[0].In, count)
+		rest = rest[count:]
+	}
 	return nil
 }
 

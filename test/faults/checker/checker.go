@@ -57,6 +57,10 @@ var rules = []struct {
 	{"nothing is queued or dead-lettered twice", checkTallies},
 	{"what is not marked as redelivered was never delivered before", checkRedelivered},
 	{"a single active consumer gets a channel's messages in order", checkChannels},
+	{"each leased message is acked, or becomes one dead letter", checkSettled},
+	{"no message is on two leases at once, or leased after its ack", checkLeases},
+	{"a receipt is refused once its time is up", checkStaleAcks},
+	{"a FIFO group is lent each key in order", checkFIFO},
 	{"every workload made progress", checkProgress},
 }
 

@@ -29,7 +29,9 @@ func checkInvented(run *Run, v *Verdict) {
 	for _, op := range run.Ops {
 		switch op.Kind {
 		case history.Send, history.Prepare, history.Schedule, history.SendOnce, history.Emit:
-			sent[op.Message] = true
+			if sent[op.Message] = true; isLeased(op.Queue) {
+				sentBack[inTopic{history.DeadLettersOf(history.TopicOf(op.Queue)), op.Message}] = true
+			}
 		case history.SendBack:
 			sentBack[placeOf(op)] = true
 		}
@@ -107,7 +109,7 @@ func checkKeys(run *Run, v *Verdict) {
 }
 
 func checkReads(run *Run, v *Verdict) {
-	for _, op := range slices.Concat(run.acknowledged(history.Read), run.acknowledged(history.Deliver)) {
+	for _, op := range slices.Concat(run.acknowledged(history.Read), run.acknowledged(history.Lease), run.acknowledged(history.Deliver)) {
 		if held := at(run.Served[op.Queue], op.Offset); v.fails(held == op.Message) {
 			v.report("%s read %s at %s from %s offset %d, which holds %s", op.Client, op.Message, op.End, op.Queue, op.Offset, held)
 		}

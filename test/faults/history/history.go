@@ -42,6 +42,10 @@ const (
 	Publish Kind = "publish" // number Offset of its Stream, for the AMQP queue Queue; as a dead letter of Source, if that is set
 	Receive Kind = "receive" // a delivery from an AMQP queue to Client, which has been consuming since Start
 	Tally   Kind = "tally"   // the AMQP queue had stored Offset messages, when its consumers had finished
+
+	Lease    Kind = "lease"     // one message of the answer that Transaction names, which lasts for Hidden
+	Ack      Kind = "ack"       // left out if the broker said that it changed nothing
+	StaleAck Kind = "stale-ack" // with a receipt whose time was up; it is acknowledged only if the broker took it
 )
 
 // Op is one call of a client. Its times count from the start of the history.
@@ -62,9 +66,10 @@ type Op struct {
 	// on another call allows its message to be read.
 	WallMs int64 `json:"wall_ms,omitempty"`
 	// These are explained with their kinds.
-	Transaction string `json:"transaction,omitempty"`
-	Source      string `json:"source,omitempty"`
-	Redelivered bool   `json:"redelivered,omitempty"`
+	Transaction string        `json:"transaction,omitempty"`
+	Source      string        `json:"source,omitempty"`
+	Redelivered bool          `json:"redelivered,omitempty"`
+	Hidden      time.Duration `json:"hidden,omitempty"`
 	// Alone means that the queue serves one consumer at a time.
 	Alone bool `json:"alone,omitempty"`
 	// Sends with one Key must share a queue.

@@ -13,6 +13,21 @@ const (
 	EntryTopic   = "entries"
 )
 
+// Each of these topics is leased by the group of its name, which for FIFOTopic is a FIFO group.
+const (
+	LeasedTopic = "leased"
+	FIFOTopic   = "fifo"
+)
+
+// DeadLettersOf is the topic of a group's dead letters.
+func DeadLettersOf(group string) string { return "%DLQ%" + group }
+
+// KeyOf is the message group of a message in a leased topic.
+func KeyOf(name string) string {
+	key, _, _ := strings.Cut(name, ".")
+	return key
+}
+
 // The clients that read all of EntryTopic.
 const (
 	RocketMQReader = "the RocketMQ reader"

@@ -32,6 +32,7 @@ type Node struct {
 
 	Messages     api.MessageServiceClient
 	Topics       api.TopicServiceClient
+	Groups       api.GroupServiceClient
 	Timers       api.TimerServiceClient
 	Transactions api.TransactionServiceClient
 	Admin        api.ClusterServiceClient
@@ -52,7 +53,7 @@ func newNode(c *Cluster, host network.Host, web *http.Client) *Node {
 	return &Node{
 		Host: host, cluster: c, Data: filepath.Join(c.options.Dir, host.Name), log: filepath.Join(c.options.Dir, host.Name+".log"),
 		Messages: api.NewMessageServiceClient(web, url), Topics: api.NewTopicServiceClient(web, url), Admin: api.NewClusterServiceClient(web, url),
-		Timers: api.NewTimerServiceClient(web, url), Transactions: api.NewTransactionServiceClient(web, url),
+		Timers: api.NewTimerServiceClient(web, url), Transactions: api.NewTransactionServiceClient(web, url), Groups: api.NewGroupServiceClient(web, url),
 	}
 }
 

@@ -18,7 +18,7 @@ const (
 	// A reader goes on to another node after so many pulls.
 	pullsPerConnection = 50
 	// The places in a pulled record, whose hosts are IPv4.
-	offsetAt, locatorAt, bodyAt = 20, 28, 88
+	queueAt, offsetAt, locatorAt, bodyAt = 12, 20, 28, 88
 )
 
 // pulled is a message as a RocketMQ reader gets it.
@@ -73,13 +73,18 @@ func (c *client) pullThrough(ctx context.Context, node *nodes.Node, q laneQueue,
 		if code := answer.Code(); err != nil || code != wire.Success && code != wire.NothingNew && code != wire.NoMatch {
 			return
 		}
-		for records := answer.Body; len(records) > 0; records = records[binary.BigEndian.Uint32(records):] {
-			got(pulled{
-				from: q, offset: int64(binary.BigEndian.Uint64(records[offsetAt:])), locator: int64(binary.BigEndian.Uint64(records[locatorAt:])),
-				name: history.NameOf(records[bodyAt:][:binary.BigEndian.Uint32(records[bodyAt-4:])]),
-			})
-		}
+		eachRecord(q, answer.Body, got)
 		*next = max(*next, answer.Number(`"nextBeginOffset":`))
+	}
+}
+
+func eachRecord(q laneQueue, records []byte, got func(pulled)) {
+	for ; len(records) > 0; records = records[binary.BigEndian.Uint32(records):] {
+		q.ID = int(binary.BigEndian.Uint32(records[queueAt:]))
+		got(pulled{
+			from: q, offset: int64(binary.BigEndian.Uint64(records[offsetAt:])), locator: int64(binary.BigEndian.Uint64(records[locatorAt:])),
+			name: history.NameOf(records[bodyAt:][:binary.BigEndian.Uint32(records[bodyAt-4:])]),
+		})
 	}
 }
 

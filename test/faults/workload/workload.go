@@ -1,5 +1,5 @@
 // Package workload is the clients that run during the faults, and record what they see.
-// It may import nodes, history, the native API, and the benchmark's codec for raw calls.
+// It may import nodes, history, the native API, and the codecs for raw calls.
 //
 // A new workload is a function in a list below, and a rule in the checker.
 package workload
@@ -49,6 +49,8 @@ var businessWorkloads = []workload{
 	{"transactions", 5, startPipeline},
 	{"fan-out", 500, startFanOut},
 	{"dead-letters", 200, startDeadLetters},
+	{history.LeasedTopic, 100, startLeases},
+	{history.FIFOTopic, 100, startLeases},
 }
 
 func workloads(plainOnly bool) []workload {
