@@ -171,7 +171,7 @@ linters:
           list-mode: lax
           files: ["**/internal/rocketmq/**", "!$test"]
           allow:
-            - github.com/plaitmq/plaitmq/internal/rocketmq
+            - github.com/plaitmq/plaitmq/internal/rocketmq/remoting
             - github.com/plaitmq/plaitmq/internal/interest
             - github.com/plaitmq/plaitmq/internal/socket
             - github.com/plaitmq/plaitmq/internal/broker
@@ -259,6 +259,7 @@ linters:
             - github.com/plaitmq/plaitmq/internal/exchange
             - github.com/plaitmq/plaitmq/internal/kafka
             - github.com/plaitmq/plaitmq/internal/rocketmq
+            - github.com/plaitmq/plaitmq/internal/rocketmq5
             - github.com/plaitmq/plaitmq/internal/broker
             - github.com/plaitmq/plaitmq/internal/presence
             - github.com/plaitmq/plaitmq/internal/cluster

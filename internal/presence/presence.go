@@ -19,6 +19,9 @@ type Peer interface {
 	GroupChanged(group string)
 }
 
+// ProtocolGRPC is that of RocketMQ 5's clients, which the tools of its older protocol list too.
+const ProtocolGRPC = "rocketmq-grpc"
+
 // Member is a client's place in a group, as one of its connections stated it. It is
 // immutable once joined.
 type Member struct {

@@ -181,7 +181,7 @@ func (c *conn) consumerConnections(_ context.Context, r *request) (response, err
 	members := c.server.options.Presence.Members(group)
 	body, subscriptions := object{}, object{}
 	for _, m := range members {
-		if m.Protocol == protocol {
+		if isRocketMQ(m) {
 			describeMember(m, body, subscriptions)
 		}
 	}
@@ -190,6 +190,10 @@ func (c *conn) consumerConnections(_ context.Context, r *request) (response, err
 	}
 	body["connectionSet"], body["subscriptionTable"] = describeConnections(members), subscriptions
 	return jsonResponse(body)
+}
+
+func isRocketMQ(m presence.Member) bool {
+	return m.Protocol == protocol || m.Protocol == presence.ProtocolGRPC
 }
 
 func describeMember(m presence.Member, body, subscriptions object) {
@@ -217,7 +221,7 @@ func (c *conn) groupSubscription(_ context.Context, r *request) (response, error
 	}
 	subscriptions := object{}
 	for _, m := range c.server.options.Presence.Members(group) {
-		if m.Protocol == protocol {
+		if isRocketMQ(m) {
 			describeMember(m, object{}, subscriptions)
 		}
 	}
@@ -254,7 +258,11 @@ func (c *conn) producerConnections(_ context.Context, r *request) (response, err
 func describeConnections(members []presence.Member) []object {
 	var connections []object
 	for _, m := range members {
-		if version, err := strconv.Atoi(m.Version); err == nil && m.Protocol == protocol {
+		version, err := strconv.Atoi(m.Version)
+		if err != nil || m.Protocol != protocol {
+			version = firstVersion5 // the SDKs' own releases have no place in the tools' list
+		}
+		if isRocketMQ(m) {
 			connections = append(connections, object{
 				"clientId": m.ClientID, "clientAddr": m.Remote, "language": m.Language, "version": version,
 			})

@@ -3,6 +3,8 @@ package rocketmq
 import (
 	"testing"
 	"time"
+
+	"github.com/plaitmq/plaitmq/internal/presence"
 )
 
 func (c *client) memberList() string {
@@ -33,6 +35,24 @@ func TestMembersHearOfEveryChange(t *testing.T) {
 		equal(t, "members", a.memberList(), `{"consumerIdList":["a"]}`)
 	}
 }
+
+func TestToolsListGRPCClients(t *testing.T) {
+	s := startServer(t)
+	member := presence.Member{
+		Peer: silentPeer{}, ClientID: "sdk", Protocol: presence.ProtocolGRPC, Language: "PYTHON", Version: "5.1.2", Subscriptions: map[string]string{"t": "paid"},
+	}
+	s.options.Presence.Join("g", member)
+	s.options.Presence.JoinProducers("t", member)
+	tool := s.dial()
+	consumers := tool.call(203, fields{"consumerGroup": "g"}, nil, codeSuccess).Body
+	contains(t, consumers, `"clientId":"sdk","language":"PYTHON","version":413`)
+	contains(t, consumers, `"subString":"paid"`)
+	contains(t, tool.call(204, fields{"producerGroup": "t"}, nil, codeSuccess).Body, `"clientId":"sdk"`)
+}
+
+type silentPeer struct{}
+
+func (silentPeer) GroupChanged(string) {}
 
 func TestSecondHolderOfAClientIDReadsNothing(t *testing.T) {
 	s := startServer(t, func(l *limits) { l.probe = time.Hour })

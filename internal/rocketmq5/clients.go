@@ -26,6 +26,7 @@ type client struct {
 	server            *Server
 	id                string
 	language, version string
+	openReceives      atomic.Int32
 	requestTimeout    atomic.Int64 // in nanoseconds
 
 	mu     sync.Mutex
@@ -120,7 +121,7 @@ func (c *client) resize(by int) error {
 
 // member needs the lock.
 func (c *client) member() presence.Member {
-	return presence.Member{Peer: c, ClientID: c.id, Remote: c.conn.remote.String(), Protocol: Endpoint, Language: c.language, Version: c.version}
+	return presence.Member{Peer: c, ClientID: c.id, Remote: c.conn.remote.String(), Protocol: presence.ProtocolGRPC, Language: c.language, Version: c.version}
 }
 
 // GroupChanged has nothing to tell: members that lease do not divide queues.
@@ -179,7 +180,7 @@ func (c *client) isDead(now time.Time) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	limits := &c.server.limits
-	if c.stream != nil && !c.saidGoodbye {
+	if (c.stream != nil || c.openReceives.Load() > 0) && !c.saidGoodbye {
 		return false // gRPC's pings vouch for it
 	} else if c.missingSince.IsZero() && c.conn.closed.Load() {
 		c.missingSince = now
