@@ -26,6 +26,8 @@ type call struct {
 	session *broker.Session
 	stream  grpc.ServerStream
 	frames  frameReader
+	// inflated is what a send holds of the requests' budget, beside the request itself.
+	inflated int
 }
 
 // errBroken means that the client can no longer be answered.

@@ -21,19 +21,20 @@ var (
 	encodedOK  = appendBytes(nil, responseStatus, appendBytes(appendNumber(nil, pairFirst, int64(pb.Code_OK)), pairSecond, "OK"))
 )
 
-// receiving is the memory of one answer. It is used again.
-type receiving struct {
-	leases broker.Leases
-	out    outgoing
+// encoder is the memory in which answers are put together.
+type encoder struct {
+	outgoing
 	handle []byte
 	ends   []int // of the responses in a frame
 }
 
-var receivings = sync.Pool{New: func() any { return new(receiving) }}
+var encoders = sync.Pool{New: func() any { return new(encoder) }}
 
 // poll is one receive.
 type poll struct {
 	*call
+	// leases is not pooled, as every waiting receive would then keep a batch's memory.
+	leases    broker.Leases
 	request   broker.LeaseRequest
 	topic     *catalog.Topic
 	reader    broker.Client
@@ -66,16 +67,12 @@ func (c *call) receive(request *pb.ReceiveMessageRequest) error {
 		c.session.ChangeLeasesAndWait(c.ctx, lost.group, lost.changes(broker.UnsendLease, 0)) // at worst they run out
 	}
 
-	r := receivings.Get().(*receiving)
-	defer func() {
-		if c.server.budgets.replies.Give(p.held); r.leases.Bytes <= 2*maxReceiveBytes {
-			r.out.payload.Reset()
-			receivings.Put(r)
-		}
-	}()
-	if err := p.await(&r.leases); err != nil {
+	caller.openReceives.Add(1)
+	defer caller.openReceives.Add(-1)
+	defer func() { c.server.budgets.replies.Give(p.held) }()
+	if err := p.await(); err != nil {
 		return err
-	} else if len(r.leases.Messages) == 0 {
+	} else if len(p.leases.Messages) == 0 {
 		return c.reply(replyEmpty)
 	}
 
@@ -84,15 +81,14 @@ func (c *call) receive(request *pb.ReceiveMessageRequest) error {
 		err = caller.keep(&batch{
 			group: p.request.Group, topic: p.topic.Name, attempt: request.GetAttemptId(), conn: c.conn,
 			renews: request.GetAutoRenew(), lentAt: now, hiddenTill: now.Add(p.request.For),
-		}, &r.leases)
+		}, &p.leases)
 	}
 	if err == nil {
-		r.out.topic, r.out.checksum = request.GetMessageQueue().GetTopic(), checksumFor(caller.language)
-		err = p.deliver(r)
+		err = p.deliver(request.GetMessageQueue().GetTopic(), checksumFor(caller.language))
 	}
 	if err != nil {
-		caller.forgetBatch(r.leases.Token)
-		c.session.Unsend(p.request.Group, &r.leases)
+		caller.forgetBatch(p.leases.Token)
+		c.session.Unsend(p.request.Group, &p.leases)
 	}
 	return err
 }
@@ -122,7 +118,7 @@ func (p *poll) prepare(caller *client, request *pb.ReceiveMessageRequest) (err e
 		// A push consumer works through a FIFO batch in sequence, so one key would hold up the others in it.
 		FIFO: fifo, OneKey: fifo && request.GetAutoRenew(),
 		MaxCount: min(int(request.GetBatchSize()), maxReceiveMessages), MaxBytes: maxReceiveBytes, For: hideFor, MaxRetries: -1,
-		Hold: p.hold, Refresh: p.refresh,
+		Hold: p.hold, Refresh: func(r *broker.LeaseRequest) error { p.refresh(r); return nil },
 	}
 	for number := range p.request.Queues {
 		p.request.Queues[number] = broker.Queue{Topic: p.topic, Number: number}
@@ -147,15 +143,16 @@ func (p *poll) deadlineOf(caller *client, request *pb.ReceiveMessageRequest) (ti
 }
 
 // await ends early and empty when the server begins to close.
-func (p *poll) await(into *broker.Leases) error {
+func (p *poll) await() error {
 	ctx, cancel := context.WithCancel(p.ctx)
 	defer cancel()
 	defer context.AfterFunc(p.server.closing, cancel)()
 	p.server.metrics.receiving.Inc()
 	defer p.server.metrics.receiving.Dec()
-	for into.Messages = into.Messages[:0]; ; {
+	for into := &p.leases; ; {
 		request := p.request
-		err := p.refresh(&request)
+		var err error
+		p.refresh(&request)
 		if request.Wait = time.Until(p.deadline); request.MaxCount > 0 {
 			err = p.session.Lease(ctx, request, into)
 		} else {
@@ -174,7 +171,7 @@ func (p *poll) await(into *broker.Leases) error {
 }
 
 // refresh applies what may have changed during a wait: the other members' filters, and rate limits.
-func (p *poll) refresh(request *broker.LeaseRequest) error {
+func (p *poll) refresh(request *broker.LeaseRequest) {
 	if group := p.session.KnownGroup(request.Group.Name); group != nil && !request.Filter.All() {
 		request.Spare = p.interest().Spare(group, p.topic.Name)
 	}
@@ -183,7 +180,6 @@ func (p *poll) refresh(request *broker.LeaseRequest) error {
 	if p.slowedFor = a.Wait; a.Wait > 0 {
 		request.MaxCount = 0
 	}
-	return nil
 }
 
 func (p *poll) hold(bytes int) error {
@@ -198,25 +194,32 @@ func (p *poll) hold(bytes int) error {
 }
 
 // deliver writes the status and each message as a response. They share a frame, unless inflated bodies make it large.
-func (p *poll) deliver(r *receiving) error {
+func (p *poll) deliver(topic *pb.Resource, checksum checksumStyle) error {
+	e := encoders.Get().(*encoder)
+	defer func() {
+		e.payload.Reset()
+		e.id = nil
+		encoders.Put(e)
+	}()
+	e.topic, e.checksum = topic, checksum
 	frame := buffers.Get()
 	frame.Bytes = append(frame.Bytes, encodedOK...)
-	r.ends = append(r.ends[:0], len(frame.Bytes))
-	for i := range r.leases.Messages {
+	e.ends = append(e.ends[:0], len(frame.Bytes))
+	for i := range p.leases.Messages {
 		if len(frame.Bytes) > maxReceiveBytes {
-			if err := p.writeEach(p.conn.lend(frame), r.ends); err != nil {
+			if err := p.writeEach(p.conn.lend(frame), e.ends); err != nil {
 				return err
 			}
-			frame, r.ends = buffers.Get(), r.ends[:0]
+			frame, e.ends = buffers.Get(), e.ends[:0]
 		}
-		m := &r.leases.Messages[i]
-		r.handle = p.server.appendHandle(r.handle[:0], p.request.Group, p.topic.Name, m.In, m.Offset, r.leases.Token)
-		frame.Bytes = r.out.appendMessage(frame.Bytes, responseMessage, &m.Stored, delivery{m.In.Number, broker.Locator(m.In.ID(), m.Offset), m.Attempt, r.handle})
-		r.ends = append(r.ends, len(frame.Bytes))
+		m := &p.leases.Messages[i]
+		e.handle = p.server.appendHandle(e.handle[:0], p.request.Group, p.topic.Name, m.In, m.Offset, p.leases.Token)
+		frame.Bytes = e.appendMessage(frame.Bytes, responseMessage, &m.Stored, delivery{m.In.Number, broker.Locator(m.In.ID(), m.Offset), m.Attempt, e.handle})
+		e.ends = append(e.ends, len(frame.Bytes))
 	}
-	frame.Bytes = appendTime(frame.Bytes, responseTime, r.leases.FromMs)
-	r.ends = append(r.ends, len(frame.Bytes))
-	return p.writeEach(p.conn.lend(frame), r.ends)
+	frame.Bytes = appendTime(frame.Bytes, responseTime, p.leases.FromMs)
+	e.ends = append(e.ends, len(frame.Bytes))
+	return p.writeEach(p.conn.lend(frame), e.ends)
 }
 
 func (c *call) writeEach(frame mem.Buffer, ends []int) error {

@@ -67,13 +67,14 @@ func borrow(text []byte) string { return unsafe.String(unsafe.SliceData(text), l
 // send stores none of a request's messages if it refuses one.
 func (c *call) send(request []byte) error {
 	s := sendings.Get().(*sending)
+	defer func() { c.server.budgets.requests.Give(c.inflated) }()
 	var delay time.Duration
 	err := c.addMessages(s, request)
 	if err == nil {
 		delay, err = c.chargeSend(s)
 	}
 	if err != nil {
-		s.recycle(len(request))
+		s.recycle(len(request) + c.inflated)
 		return err
 	}
 	c.session.Send(&s.batch, s.finish)
@@ -82,7 +83,7 @@ func (c *call) send(request []byte) error {
 	case <-c.server.ctx.Done():
 		return broker.ErrOutcomeUnknown
 	}
-	defer s.recycle(len(request))
+	defer s.recycle(len(request) + c.inflated)
 	if delay > 0 {
 		c.pause(delay)
 	}
@@ -124,7 +125,7 @@ func (c *call) addMessage(s *sending, m *incoming) error {
 		sent.BornAtMs = time.Now().UnixMilli()
 	}
 	if m.encoding == pb.Encoding_GZIP {
-		if sent.Body, err = format.Gunzip(m.body); err != nil {
+		if sent.Body, err = c.inflate(m.body); err != nil {
 			return err
 		}
 	} else if m.encoding != pb.Encoding_IDENTITY && m.encoding != pb.Encoding_ENCODING_UNSPECIFIED {
@@ -139,6 +140,18 @@ func (c *call) addMessage(s *sending, m *incoming) error {
 	}
 	s.record.Hold, s.entries = hold, append(s.entries, sendEntry{m.id, q, hold.Kind})
 	return c.session.Add(&s.batch, q, &s.record)
+}
+
+// inflate charges the call for what it adds.
+func (c *call) inflate(body []byte) ([]byte, error) {
+	pool := c.server.budgets.requests
+	if err := c.take(pool, format.MaxInflatedBytes); err != nil {
+		return nil, err
+	}
+	plain, err := format.Gunzip(body)
+	pool.Give(format.MaxInflatedBytes - len(plain))
+	c.inflated += len(plain)
+	return plain, err
 }
 
 func (c *call) queueFor(s *sending, m *incoming) (q broker.Queue, err error) {
