@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	dto "github.com/prometheus/client_model/go"
 	"google.golang.org/grpc"
 
 	"github.com/plaitmq/plaitmq/internal/auth"
@@ -129,4 +130,11 @@ func eventually(t testing.TB, what string, holds func() bool) {
 			t.Fatalf("timed out waiting for %s", what)
 		}
 	}
+}
+
+// valueOf reads a gauge or a counter.
+func valueOf(metric prometheus.Metric) float64 {
+	var read dto.Metric
+	_ = metric.Write(&read) // neither can fail
+	return read.GetGauge().GetValue() + read.GetCounter().GetValue()
 }

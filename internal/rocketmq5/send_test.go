@@ -199,6 +199,25 @@ func TestEachSDKGetsTheChecksumThatItComputes(t *testing.T) {
 	}
 }
 
+func TestWhatARemotingProducerGarbledStillArrives(t *testing.T) {
+	sent := format.Sent{SysFlag: format.FlagCompressed, BornAtMs: 1 << 60, Body: []byte("\x78\x9c is how zlib begins")}
+	sent.Properties.Parse([]byte("binary\x01\xff\x02"))
+	got := asDelivered(t, &sent)
+	if got.UserProperties["binary"] != "plait:base64:/w==" || got.UserProperties[message.UndecodedHeader] == "" || !bytes.Equal(got.Body, sent.Body) ||
+		!got.SystemProperties.BornTimestamp.IsValid() || got.SystemProperties.MessageId == "" {
+		t.Errorf("it came as %v", got)
+	}
+}
+
+func asDelivered(t *testing.T, sent *format.Sent) *pb.Message {
+	var record message.Record
+	ok(t, sent.Fill(&record))
+	stored := message.Stored{Format: record.Format, Payload: append(record.Head, record.Body...)}
+	var response pb.ReceiveMessageResponse
+	ok(t, proto.Unmarshal(new(outgoing).appendMessage(nil, responseMessage, &stored, delivery{}), &response))
+	return response.GetMessage()
+}
+
 // What is accepted must come out again, in a form that the generated decoder reads.
 func FuzzIncomingMessage(f *testing.F) {
 	seed, _ := proto.Marshal(&pb.Message{Body: []byte("b"), UserProperties: map[string]string{"a": "b"}, SystemProperties: &pb.SystemProperties{
@@ -207,18 +226,12 @@ func FuzzIncomingMessage(f *testing.F) {
 	f.Add(seed)
 	f.Fuzz(func(t *testing.T, encoded []byte) {
 		var m incoming
-		if m.parse(encoded) != nil {
+		if m.parse(encoded) != nil || len(m.properties) > format.MaxSentPropertiesBytes {
 			return
 		}
-		var record message.Record
 		sent := format.Sent{Body: m.body, BornAtMs: m.bornAtMs}
-		if sent.Properties.Parse(m.properties); sent.Fill(&record) != nil {
-			return
-		}
-		stored := message.Stored{Format: record.Format, Payload: append(record.Head, record.Body...)}
-		var response pb.ReceiveMessageResponse
-		ok(t, proto.Unmarshal(new(outgoing).appendMessage(nil, responseMessage, &stored, delivery{}), &response))
-		got := response.GetMessage()
+		sent.Properties.Parse(m.properties)
+		got := asDelivered(t, &sent)
 		if system := got.SystemProperties; !bytes.Equal(got.Body, m.body) || system.MessageId != string(m.id) || system.GetTag() != string(m.tag) ||
 			system.GetMessageGroup() != string(m.group) || len(got.UserProperties) > m.count {
 			t.Errorf("%+v came out as %v", m, got)

@@ -45,11 +45,12 @@ func transactionID(locator int64, messageID []byte) string {
 func (c *call) endTransaction(request *pb.EndTransactionRequest) error {
 	resolution, text := request.GetResolution(), request.GetTransactionId()
 	locator, err := strconv.ParseInt(text[:min(len(text), locatorDigits)], 16, 64)
-	if err != nil || text != transactionID(locator, []byte(request.GetMessageId())) {
+	switch {
+	case err != nil || text != transactionID(locator, []byte(request.GetMessageId())):
 		return refuse(pb.Code_INVALID_TRANSACTION_ID, "transaction id %.100q is not that of message %.100q", text, request.GetMessageId())
-	} else if resolution == pb.TransactionResolution_TRANSACTION_RESOLUTION_UNSPECIFIED {
+	case resolution == pb.TransactionResolution_TRANSACTION_RESOLUTION_UNSPECIFIED:
 		return c.reply(replyOK) // the producer does not know yet, and is asked again
-	} else if resolution != pb.TransactionResolution_COMMIT && resolution != pb.TransactionResolution_ROLLBACK {
+	case resolution != pb.TransactionResolution_COMMIT && resolution != pb.TransactionResolution_ROLLBACK:
 		return refuse(pb.Code_BAD_REQUEST, "resolution %d is neither a commit nor a rollback", resolution)
 	}
 	err = c.decide(locator, broker.Verdict{
