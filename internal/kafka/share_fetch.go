@@ -56,7 +56,7 @@ func (c *conn) shareFetch() error {
 	f.reply.conn, f.reply.messages, f.reply.limited = c, 0, c.server.broker.HasLimits()
 	c.client = c.session.Client(c.clientID, c.client)
 	f.acknowledge()
-	if !call.closes && !request.IsRenewAck && request.MaxRecords > 0 {
+	if !call.closes && !request.IsRenewAck && request.MaxRecords > 0 && request.MaxBytes > 0 {
 		f.acquire(ctx)
 	}
 	f.acks.wait()
@@ -214,7 +214,7 @@ func (f *shareFetch) lease(ctx context.Context, wait time.Duration) bool {
 	c, r := f.conn, f.reply
 	request := broker.LeaseRequest{
 		Group: f.group, From: f.rules.start.From, FIFO: broker.IsFIFO(f.group), Whole: true, Token: f.token, Hold: r.holdExactly,
-		MaxCount: int(f.request.MaxRecords), MaxBytes: min(max(int(f.request.MaxBytes), 1), maxShareFetchBytes),
+		MaxCount: int(f.request.MaxRecords), MaxBytes: min(int(f.request.MaxBytes), maxShareFetchBytes),
 		For: f.rules.lockTime, Wait: wait, MaxRetries: f.rules.deliveries - 1, RoundUp: f.request.ShareAcquireMode != recordLimitMode,
 	}
 	if f.allow(&request); len(request.Queues) == 0 {

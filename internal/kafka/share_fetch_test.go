@@ -265,6 +265,9 @@ func TestTheModesOfAcquiring(t *testing.T) {
 	w.produce("t", sealed(newBatch("a", "b", "c", "d")))
 	w.produce("t", sealed(newBatch(slices.Repeat([]string{strings.Repeat("x", 1000)}, 200)...)))
 	a := s.sharer("a")
+	none := a.request(1)
+	none.MaxBytes = 0
+	expectText(t, "with no room", a.valuesIn(a.fetch(none)), "[]")
 	expectText(t, "with a strict limit", a.valuesIn(a.fetch(a.request(1))), "[a]")
 	request := a.request(2)
 	request.Version = 1
