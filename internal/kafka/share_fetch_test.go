@@ -398,10 +398,10 @@ func FuzzShareFetch(f *testing.F) {
 		socket, server := net.Pipe()
 		go func() {
 			defer socket.Close()
-			_, _ = socket.Write(slices.Concat(opening, be.AppendUint32(nil, uint32(len(rest)+4)), opening[4:8], rest)) // the server may close first
-			_, _ = socket.Read(make([]byte, 1<<16))
+			must(socket.Write(opening))
+			(&wire{Conn: socket, t: t}).receiveFrame()
+			_, _ = socket.Write(slices.Concat(be.AppendUint32(nil, uint32(len(rest)+4)), opening[4:8], rest)) // the server may close first
 		}()
-		go func() { _, _ = socket.Read(make([]byte, 1<<16)) }()
 		newConn(s.Server, server).serve()
 		if used := s.budgets.requests.Used() + s.budgets.shares.Used(); used != 0 {
 			t.Fatalf("%d bytes are still held", used)
