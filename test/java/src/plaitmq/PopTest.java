@@ -102,8 +102,8 @@ class PopTest extends ClientTest {
   @Test
   void membersWithDifferentTagsLoseNothing() throws Exception {
     newPoppedTopic(1);
-    Member placed = popping(one -> one.consumer.subscribe(topic, "placed"));
-    Member paid = popping(one -> one.consumer.subscribe(topic, "paid"));
+    final Member placed = popping(one -> one.consumer.subscribe(topic, "placed"));
+    final Member paid = popping(one -> one.consumer.subscribe(topic, "paid"));
     var producer = producer();
     for (String tag : List.of("placed", "paid", "other", "paid", "placed")) {
       Message message = message(topic, tag);
