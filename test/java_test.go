@@ -18,7 +18,7 @@ import (
 )
 
 // TestJava runs the JUnit tests in java/src, in one JVM for each client version
-// and header format, and one more for each version on a cluster. PLAITTEST_JAVA_TESTS
+// and header format, and three more on clusters. PLAITTEST_JAVA_TESTS
 // selects the single-node classes by a regular expression; "." runs them all in every JVM.
 func TestJava(t *testing.T) {
 	versions, classpaths := []string{"4.9.8", "5.5.1"}, map[string]string{}
@@ -32,6 +32,7 @@ func TestJava(t *testing.T) {
 	for _, version := range versions {
 		beside.Go(func() { t.Run(version+"/cluster", func(t *testing.T) { runOnCluster(t, classpaths[version]) }) })
 	}
+	beside.Go(func() { t.Run("5.5.1/tools", func(t *testing.T) { runToolsOnCluster(t, classpaths["5.5.1"]) }) })
 	// Each version and each header format gets every test once.
 	wholeWith := map[string]string{"4.9.8": "ROCKETMQ", "5.5.1": "JSON"}
 	for _, version := range versions {
@@ -39,6 +40,8 @@ func TestJava(t *testing.T) {
 			selected := os.Getenv("PLAITTEST_JAVA_TESTS")
 			if selected == "" && headers != wholeWith[version] {
 				selected = "SendTest|PullTest"
+			} else if selected == "" && version == "5.5.1" {
+				selected = `\.[^T]|\.Timer` // its tools are tested on the cluster
 			}
 			t.Run(version+"/"+headers, func(t *testing.T) { runOnSingleNodes(t, classpaths[version], version, headers, selected) })
 		}
@@ -60,6 +63,7 @@ func runOnSingleNodes(t *testing.T, classpath, version, headers, selected string
 			"plaitmq.client":          version,
 			"plaitmq.main":            addressesOf(node),
 			"plaitmq.inquisitive":     addressesOf(inquisitive),
+			"plaitmq.closed":          addressesOf(plaittest.Start(t, noNewTopics...)),
 			"plaitmq.aged":            addressesOf(aged),
 			"plaitmq.restarting":      addressesOf(restarting),
 		},
@@ -83,6 +87,17 @@ func runOnCluster(t *testing.T, classpath string) {
 		properties: map[string]string{"plaitmq.main": addressesOf(&everyNode), "plaitmq.victim": victim.Broker},
 		request:    "kill a leader",
 		serve:      victim.Kill,
+	}.run(t)
+}
+
+var noNewTopics = []string{"--auto-create-topics=false"}
+
+func runToolsOnCluster(t *testing.T, classpath string) {
+	node := startCluster(t, func(string) []string { return noNewTopics })[0]
+	node.CreateTopic("warm-up", 1)
+	junit{
+		classpath: classpath, classes: `.*\.Tool.+Test`,
+		properties: map[string]string{"plaitmq.main": addressesOf(node), "plaitmq.closed": addressesOf(node)},
 	}.run(t)
 }
 
@@ -124,7 +139,7 @@ func (j junit) run(t *testing.T) {
 	check(t, err)
 	java, served := plaittest.Spawn(t, command), 0
 	plaittest.Within(t, 5*time.Minute, "JUnit to end", func() bool {
-		if strings.Count(java.Stdout(), j.request+"\n") > served {
+		if j.serve != nil && strings.Count(java.Stdout(), j.request+"\n") > served {
 			served++
 			j.serve()
 			_, err := fmt.Fprintln(answers, "done")

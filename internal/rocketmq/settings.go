@@ -32,7 +32,7 @@ func (c *conn) brokerSettings(context.Context, *request) (response, error) {
 		"brokerRole": "SYNC_MASTER", "flushDiskType": flush, "fileReservedTime": int64(rules.Retention.Hours()),
 		"maxMessageSize": rules.MaxMessageBytes, "messageDelayLevel": strings.Join(levels, " "), "timerMaxDelaySec": int64(broker.MaxDelay.Seconds()),
 		"autoCreateTopicEnable": rules.AutoCreateTopics, "autoCreateSubscriptionGroup": true, "defaultTopicQueueNums": templateQueues,
-		"enablePropertyFilter": true, "slaveReadEnable": false, "useServerSideResetOffset": true,
+		"enablePropertyFilter": true, "slaveReadEnable": false, "useServerSideResetOffset": true, "filterServerNums": 0, "useTLS": false,
 		"traceOn": true, "traceTopicEnable": true, "msgTraceTopicName": traceTopic,
 		"transactionTimeOut": rules.Checks.After.Milliseconds(), "transactionCheckInterval": rules.Checks.Interval.Milliseconds(),
 		"transactionCheckMax": rules.Checks.Max,

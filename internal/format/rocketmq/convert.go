@@ -95,7 +95,7 @@ func Decode(payload []byte, m *message.Message) error {
 	for rest := p.properties; len(rest) > 0; {
 		var name, value []byte
 		switch name, value, rest = nextProperty(rest); string(name) {
-		case "", propertyWait:
+		case "", propertyWait, propertyRegion:
 		case propertyID:
 			m.ID = value
 		case propertyTag:
@@ -118,7 +118,7 @@ func isOwn(name []byte) bool {
 	return string(name) == propertyID || string(name) == propertyKeys || string(name) == propertyTag || string(name) == propertyWait
 }
 
-// isOverwritten reports whether a consumer's library sets a property on what it receives.
+// isOverwritten reports whether a property is set on what a consumer receives, by the broker or its library.
 func isOverwritten(name []byte) bool {
-	return string(name) == "MIN_OFFSET" || string(name) == "MAX_OFFSET" || string(name) == "CONSUME_START_TIME"
+	return string(name) == "MIN_OFFSET" || string(name) == "MAX_OFFSET" || string(name) == "CONSUME_START_TIME" || string(name) == propertyRegion
 }

@@ -11,10 +11,11 @@ const (
 	nameEnd  = 1
 	valueEnd = 2
 
-	propertyID   = message.IDHeader
-	propertyKeys = message.KeyHeader
-	propertyTag  = message.TagHeader
-	propertyWait = "WAIT"
+	propertyID     = message.IDHeader
+	propertyKeys   = message.KeyHeader
+	propertyTag    = message.TagHeader
+	propertyWait   = "WAIT"
+	propertyRegion = "MSG_REGION"
 )
 
 // Properties that the broker reads, sets or removes.

@@ -11,10 +11,13 @@ const (
 	// topic and properties.
 	recordFixedLen = 87
 
+	// region goes in front of a message's own properties. Without one, Java 5.x consumers send no traces.
+	region = propertyRegion + "\x01DefaultRegion\x02"
+
 	// MaxTopicBytes is the longest topic name that every client reads from a record.
 	MaxTopicBytes = 127
 	// MaxRecordGrowth is the most by which a wire record exceeds its payload.
-	MaxRecordGrowth = recordFixedLen - fixedLen + MaxTopicBytes
+	MaxRecordGrowth = recordFixedLen - fixedLen + MaxTopicBytes + len(region)
 )
 
 // Host is an IPv4 address and a 32-bit port, as records and message ids hold them.
@@ -39,7 +42,11 @@ type Place struct {
 
 // AppendRecord adds the message to dst in the form that pulls and lookups return.
 func (p *Payload) AppendRecord(dst []byte, at *Place) []byte {
-	size := recordFixedLen + len(p.bornIP) + len(p.body) + len(at.Topic) + len(p.properties)
+	added := region
+	if len(p.properties)+len(region) > MaxPropertiesBytes {
+		added = ""
+	}
+	size := recordFixedLen + len(p.bornIP) + len(p.body) + len(at.Topic) + len(added) + len(p.properties)
 	dst = be.AppendUint32(dst, uint32(size))
 	dst = be.AppendUint32(dst, recordMagic)
 	dst = be.AppendUint32(dst, p.crc)
@@ -57,7 +64,8 @@ func (p *Payload) AppendRecord(dst []byte, at *Place) []byte {
 	dst = be.AppendUint64(dst, 0) // the half message that this one came from
 	dst = append(be.AppendUint32(dst, uint32(len(p.body))), p.body...)
 	dst = append(append(dst, byte(len(at.Topic))), at.Topic...)
-	return append(be.AppendUint16(dst, uint16(len(p.properties))), p.properties...)
+	dst = be.AppendUint16(dst, uint16(len(added)+len(p.properties)))
+	return append(append(dst, added...), p.properties...)
 }
 
 // AppendMessageID adds the id by which a client looks a message up, its offsetMsgId.

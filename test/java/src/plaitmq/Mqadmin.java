@@ -25,8 +25,12 @@ final class Mqadmin {
   }
 
   /** Returns all that a command printed. The command is split at spaces. */
-  static synchronized String attempt(String format, Object... values) {
-    String[] args = (format.formatted(values) + " -n " + Node.MAIN.nameServer()).split(" ");
+  static String attempt(String format, Object... values) {
+    return attempt(Node.MAIN, format, values);
+  }
+
+  static synchronized String attempt(Node node, String format, Object... values) {
+    String[] args = (format.formatted(values) + " -n " + node.nameServer()).split(" ");
     forgetCommands();
     var output = new ByteArrayOutputStream();
     PrintStream out = System.out;

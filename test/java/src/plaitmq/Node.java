@@ -19,6 +19,8 @@ record Node(String nameServer, String broker, String http) {
   static final Node AGED = named("aged");
   /** Checks on a half message five times a second. */
   static final Node INQUISITIVE = named("inquisitive");
+  /** Creates no topic on a send. */
+  static final Node CLOSED = named("closed");
   /** Belongs to the one test that restarts it. */
   static final Node RESTARTING = named("restarting");
 
