@@ -40,8 +40,6 @@ func TestJava(t *testing.T) {
 			selected := os.Getenv("PLAITTEST_JAVA_TESTS")
 			if selected == "" && headers != wholeWith[version] {
 				selected = "SendTest|PullTest"
-			} else if selected == "" && version == "5.5.1" {
-				selected = `\.[^T]|\.Timer` // its tools are tested on the cluster
 			}
 			t.Run(version+"/"+headers, func(t *testing.T) { runOnSingleNodes(t, classpaths[version], version, headers, selected) })
 		}
@@ -55,8 +53,12 @@ var jvmFlags = []string{"-Xmx1g", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC",
 func runOnSingleNodes(t *testing.T, classpath, version, headers, selected string) {
 	node, aged, restarting := plaittest.Start(t), plaittest.Start(t, noYoungTopics...), plaittest.Start(t)
 	inquisitive := plaittest.Start(t, "--txn-check-after", "200ms", "--txn-check-interval", "200ms", "--txn-max-checks", "1000")
+	classes := "(?=.*Test$)"
+	if selected == "" && version == "5.5.1" {
+		classes += "(?!" + toolTests + ")" // these run on a cluster instead
+	}
 	junit{
-		classpath: classpath, classes: "(?=.*Test$).*(" + selected + ").*",
+		classpath: classpath, classes: classes + ".*(" + selected + ").*",
 		properties: map[string]string{
 			"rocketmq.serialize.type": headers,
 			"rocketmq.namesrv.addr":   node.NameServer,
@@ -90,13 +92,15 @@ func runOnCluster(t *testing.T, classpath string) {
 	}.run(t)
 }
 
+const toolTests = `.*\.Tool.+Test`
+
 var noNewTopics = []string{"--auto-create-topics=false"}
 
 func runToolsOnCluster(t *testing.T, classpath string) {
 	node := startCluster(t, func(string) []string { return noNewTopics })[0]
 	node.CreateTopic("warm-up", 1)
 	junit{
-		classpath: classpath, classes: `.*\.Tool.+Test`,
+		classpath: classpath, classes: toolTests,
 		properties: map[string]string{"plaitmq.main": addressesOf(node), "plaitmq.closed": addressesOf(node)},
 	}.run(t)
 }

@@ -47,6 +47,16 @@ func (l lane) queue(topic *catalog.Topic, id int64) (broker.Queue, error) {
 	return broker.Queue{Topic: topic, Number: numbers[id]}, nil
 }
 
+// checkReadCount refuses a queue that routes no longer offer to consumers.
+func checkReadCount(q broker.Queue) error {
+	if q.Number < q.Topic.ReadQueues {
+		return nil
+	}
+	l := lane(q.Lane())
+	return fmt.Errorf("%w: topic %q has %d read queues on %s, and queue %d is not one of them",
+		broker.ErrNoQueue, q.Topic.Name, l.readQueues(q.Topic), l.name(), queueID(q))
+}
+
 // queueToWrite takes any id, since a producer may hold an older route or the one that
 // it borrowed to create the topic, or be repeating a send that it made to another lane.
 func (l lane) queueToWrite(topic *catalog.Topic, id int64) broker.Queue {

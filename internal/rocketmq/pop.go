@@ -243,6 +243,8 @@ func (p *pop) resolve(ctx context.Context) error {
 	for i := range r.Queues {
 		if r.Queues[i], err = c.lane.queue(topic, first+int64(i)); err != nil {
 			return err
+		} else if err := checkReadCount(r.Queues[i]); err != nil {
+			return err
 		}
 	}
 	return c.session.MayReadTopic(r.Group, topic)

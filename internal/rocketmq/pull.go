@@ -226,11 +226,7 @@ func (c *conn) servePull(ctx context.Context, p *pull, mayWait bool) error {
 // readingGroup checks that p's group may read its queue. It returns nil for a group
 // that the broker does not know.
 func (c *conn) readingGroup(p *pull) (*catalog.Group, error) {
-	if topic := p.queue.Topic; p.queue.Number >= topic.ReadQueues {
-		return nil, fmt.Errorf("%w: topic %q has %d read queues on %s, and queue %d is not one of them",
-			broker.ErrNoQueue, topic.Name, c.lane.readQueues(topic), c.lane.name(), queueID(p.queue))
-	}
-	if err := c.checkActive(p.groupName); err != nil {
+	if err := cmp.Or(checkReadCount(p.queue), c.checkActive(p.groupName)); err != nil {
 		return nil, err
 	}
 	group := c.session.KnownGroup(p.groupName)

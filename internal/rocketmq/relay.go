@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -23,6 +24,11 @@ func (c *conn) askConsumer(ctx context.Context, group, clientID string, q questi
 	encoded, err := json.Marshal(q)
 	if err == nil {
 		encoded, err = c.server.options.Presence.Ask(ctx, &presence.Question{Protocol: protocol, Group: group, ClientID: clientID, Body: encoded})
+	}
+	if errors.Is(err, presence.ErrNotConnected) && slices.ContainsFunc(c.server.options.Presence.Members(group), func(m presence.Member) bool {
+		return m.ClientID == clientID && m.Protocol != protocol
+	}) {
+		return nil, fmt.Errorf("%w: client %q does not speak remoting, and cannot be asked", errUnsupported, clientID)
 	}
 	var a answer
 	if err == nil {
@@ -69,7 +75,7 @@ func (c *conn) consumerPositions(ctx context.Context, r *request) (response, err
 	}
 	var ids []string
 	for _, m := range c.server.options.Presence.Members(group) {
-		if m.Protocol == protocol && (only == "" || only == m.ClientID) {
+		if isRocketMQ(m) && (only == "" || only == m.ClientID) {
 			ids = append(ids, m.ClientID)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/plaitmq/plaitmq/internal/presence"
 	"github.com/plaitmq/plaitmq/internal/rocketmq/remoting"
 )
 
@@ -92,6 +93,21 @@ func TestTheHolderOfAClientIDAnswersAndNotItsStandby(t *testing.T) {
 	asking := tool.post(requestClientInfo, fields{"consumerGroup": "g", "clientId": "id"}, nil)
 	holder.answer(requestClientInfo, codeSuccess, "holder")
 	equal(t, "running info", string(tool.reply(asking, codeSuccess).Body), "holder")
+}
+
+type mutePeer struct{}
+
+func (mutePeer) GroupChanged(string) {}
+
+func TestAMemberOnTheGRPCPortIsShownAndCannotBeAsked(t *testing.T) {
+	s := startServer(t)
+	s.options.Presence.Join("g", presence.Member{
+		Peer: mutePeer{}, ClientID: "id", Protocol: presence.ProtocolGRPC, Language: "PYTHON", Version: "1.0.0", Subscriptions: map[string]string{"t": "paid"},
+	})
+	tool := s.dial()
+	contains(t, tool.call(203, fields{"consumerGroup": "g"}, nil, codeSuccess).Body, `"clientId":"id","language":"PYTHON"`)
+	contains(t, tool.call(345, fields{"group": "g", "topic": "t"}, nil, codeSuccess).Body, `"subString":"paid"`)
+	tool.call(requestClientInfo, fields{"consumerGroup": "g", "clientId": "id"}, nil, codeUnsupported)
 }
 
 func FuzzPositionsIn(f *testing.F) {

@@ -30,7 +30,7 @@ func TestValuesAreStoredAndLeaveRoutesAlone(t *testing.T) {
 	names.call(219, name, nil, codeNotFound)
 }
 
-func TestPermissionsAndBansReachAParkedPull(t *testing.T) {
+func TestPermissionsAndBansHoldForPopsAndParkedPulls(t *testing.T) {
 	s := startServer(t)
 	c, put := s.dial(), fields{"topic": "t", "readQueueNums": 2, "writeQueueNums": 2, "perm": 6}
 	ban := fields{"group": "g", "topic": "t"}
@@ -51,6 +51,7 @@ func TestPermissionsAndBansReachAParkedPull(t *testing.T) {
 		c.call(step.code, step.change, nil, codeSuccess)
 		c.call(requestSendShort, with(sendFields("t"), fields{"e": 1}), []byte("kept"), codeSuccess)
 		c.reply(parked, step.want)
+		c.call(requestPop, popFields(fields{"queueId": 1}), nil, step.want)
 		c.call(step.code, step.undo, nil, codeSuccess)
 		equal(t, "once it is undone", bodies(c.call(11, pull, nil, codeSuccess)), "kept")
 	}
@@ -141,6 +142,7 @@ func TestWhatToolsShowOfAGroupsPositions(t *testing.T) {
 	request := broker.LeaseRequest{Group: must(s.session.Group("g")), Queues: []broker.Queue{q}, MaxCount: 1, MaxBytes: 1 << 20, For: patience, MaxRetries: -1}
 	equal(t, "lease", s.session.Lease(t.Context(), request, &leases), nil)
 	contains(t, c.call(208, fields{"consumerGroup": "g", "topic": "t"}, nil, codeSuccess).Body, fmt.Sprintf(`"consumerOffset":1,"lastTimestamp":%d,"pullOffset":2}`, first))
+	contains(t, c.call(315, fields{"statsName": "GROUP_GET_NUMS", "statsKey": "t@g"}, nil, codeSuccess).Body, `"statsDay":{"sum":1,`)
 }
 
 func TestOnlyTheTraceTopicIsMadeWhereSendsMakeNoTopics(t *testing.T) {
