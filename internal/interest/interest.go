@@ -5,8 +5,10 @@ package interest
 
 import (
 	"context"
+	"log/slog"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/plaitmq/plaitmq/internal/broker"
@@ -28,6 +30,10 @@ const (
 type Groups struct {
 	Session  *broker.Session
 	Presence *presence.Registry
+	Logger   *slog.Logger
+	// Workers and Lifetime are the front end's, for the work that a read sets off.
+	Workers  *sync.WaitGroup
+	Lifetime context.Context
 }
 
 func (g Groups) markOf(groupName string) string {
@@ -106,12 +112,18 @@ func (g Groups) WantedByOthers(group *catalog.Group, topic string) filter.Filter
 	return g.Presence.Contested(group.Name, topic)
 }
 
-// Spare is WantedByOthers for a member that leases. It adds what members have lately stopped asking for.
-func (g Groups) Spare(group *catalog.Group, topic string) filter.Filter {
-	if wanted := g.WantedByOthers(group, topic); wanted != nil {
-		return wanted
-	} else if former := g.Presence.Former(group.Name, topic); former != nil {
-		return former.Wanted()
+// Spare returns what a member that leases from some queues of one topic may not settle for not matching its own filter, or nil.
+func (g Groups) Spare(group *catalog.Group, queues []broker.Queue, own filter.Filter) (wanted filter.Filter) {
+	if own == nil || own.All() || len(queues) == 0 {
+		return nil
 	}
-	return nil
+	if wanted = g.WantedByOthers(group, queues[0].Topic.Name); wanted != nil {
+		return wanted
+	}
+	for _, q := range queues {
+		if former := g.WantedFormerly(group, broker.Position{Queue: q, Offset: -1}, own); former != nil {
+			wanted = former
+		}
+	}
+	return wanted
 }

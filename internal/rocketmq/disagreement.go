@@ -21,7 +21,8 @@ import (
 const recheckInterval = time.Second
 
 func (c *conn) interest() interest.Groups {
-	return interest.Groups{Session: c.session, Presence: c.server.options.Presence}
+	s := c.server
+	return interest.Groups{Session: c.session, Presence: s.options.Presence, Logger: s.options.Logger, Lifetime: s.ctx, Workers: &s.running}
 }
 
 // wantedByOthers returns the messages that p may not pass over, or nil.
@@ -32,50 +33,7 @@ func (c *conn) wantedByOthers(group *catalog.Group, p *pull) filter.Filter {
 	if wanted := c.interest().WantedByOthers(group, p.queue.Topic.Name); wanted != nil {
 		return wanted
 	}
-	return c.wantedFormerly(group, broker.Position{Queue: p.queue, Offset: p.offset}, p.filter)
-}
-
-// wantedFormerly keeps a queue waiting until the messages that the members have stopped
-// asking for are among the group's dead letters. It starts that work, and again if it fails.
-// An offset below 0 stands for the group's position.
-func (c *conn) wantedFormerly(group *catalog.Group, from broker.Position, present filter.Filter) filter.Filter {
-	s, id := c.server, from.Queue.ID()
-	former := s.options.Presence.Former(group.Name, from.Queue.Topic.Name)
-	if former == nil || former.Wanted() == nil {
-		return nil
-	}
-	done, begun := former.Queues.LoadOrStore(id, false)
-	if done.(bool) {
-		return nil
-	} else if begun {
-		return former.Wanted()
-	}
-	unwanted := broker.Unwanted{Group: group.Name, From: from, Before: former.Until, Former: former.Wanted(), Present: present}
-	s.running.Go(func() {
-		count, err := c.setAside(group, unwanted)
-		where := []any{"group", unwanted.Group, "topic", unwanted.From.Queue.Topic.Name, "queue", unwanted.From.Queue.Number}
-		if err != nil {
-			s.options.Logger.Warn("a queue waits, as messages for a former subscription cannot be made dead letters", append(where, "error", err)...)
-			time.AfterFunc(recheckInterval, func() { former.Queues.Delete(id) })
-			return
-		}
-		if count > 0 {
-			s.options.Logger.Warn("messages for a former subscription are now dead letters; see `plaitmq dlq list`", append(where, "count", count)...)
-		}
-		former.Queues.Store(id, true)
-	})
-	return former.Wanted()
-}
-
-func (c *conn) setAside(group *catalog.Group, unwanted broker.Unwanted) (count int, _ error) {
-	if unwanted.From.Offset < 0 {
-		cursor, err := c.session.Cursor(c.server.ctx, group, unwanted.From.Queue)
-		if err != nil || !cursor.Exists {
-			return 0, err
-		}
-		unwanted.From.Offset = cursor.Offset
-	}
-	return c.session.SetAside(c.server.ctx, unwanted)
+	return c.interest().WantedFormerly(group, broker.Position{Queue: p.queue, Offset: p.offset}, p.filter)
 }
 
 // noteDisagreement warns once when a group with members on this node starts to disagree.

@@ -251,20 +251,8 @@ func (p *pop) resolve(ctx context.Context) error {
 }
 
 // wantedByOthers returns the messages that p may not settle for not matching its filter, or nil.
-func (p *pop) wantedByOthers(group *catalog.Group) (wanted filter.Filter) {
-	own := p.request.Filter
-	if own == nil || own.All() {
-		return nil
-	}
-	if wanted = p.conn.interest().WantedByOthers(group, p.topic); wanted != nil {
-		return wanted
-	}
-	for _, q := range p.request.Queues {
-		if former := p.conn.wantedFormerly(group, broker.Position{Queue: q, Offset: -1}, own); former != nil {
-			wanted = former
-		}
-	}
-	return wanted
+func (p *pop) wantedByOthers(group *catalog.Group) filter.Filter {
+	return p.conn.interest().Spare(group, p.request.Queues, p.request.Filter)
 }
 
 // hold is called once there are messages to read, which may be long after the try began.

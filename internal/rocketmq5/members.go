@@ -53,7 +53,8 @@ func (s *subscription) bytes() int {
 }
 
 func (c *call) interest() interest.Groups {
-	return interest.Groups{Session: c.session, Presence: c.server.options.Presence}
+	s := c.server
+	return interest.Groups{Session: c.session, Presence: s.options.Presence, Logger: s.options.Logger, Lifetime: s.ctx, Workers: &s.running}
 }
 
 // joining is what a client says of its place in a group.

@@ -172,8 +172,8 @@ func (p *poll) await() error {
 
 // refresh applies what may have changed during a wait: the other members' filters, and rate limits.
 func (p *poll) refresh(request *broker.LeaseRequest) {
-	if group := p.session.KnownGroup(request.Group.Name); group != nil && !request.Filter.All() {
-		request.Spare = p.interest().Spare(group, p.topic.Name)
+	if group := p.session.KnownGroup(request.Group.Name); group != nil {
+		request.Spare = p.interest().Spare(group, request.Queues, request.Filter)
 	}
 	a := p.reader.Allowance(broker.Reading, p.topic)
 	request.MaxCount, request.MaxBytes = min(request.MaxCount, a.Messages), min(request.MaxBytes, a.Bytes)

@@ -179,6 +179,29 @@ func TestMembersWithDifferentFiltersLoseNothing(t *testing.T) {
 	h.receive(bySQL, large) // nobody wanted the other
 }
 
+func TestWhatOnlyADepartedMemberWantedBecomesADeadLetter(t *testing.T) {
+	h := newHarness(t)
+	h.options.Presence.Linger = 10 * time.Millisecond
+	leaver, stayer := h.dial(), h.dial()
+	for tags, c := range map[string]*grpctest.Client{"old": leaver, "new": stayer} {
+		_, err := c.Greet(c.Consumer(tags))
+		ok(t, err)
+	}
+	m, request := stayer.Message("orphan"), stayer.Simple(32, long, 0)
+	m.SystemProperties.Tag, request.FilterExpression.Expression = new("old"), "new"
+	h.send(stayer, m)
+	h.receive(stayer, request)
+	ok(t, leaver.Close())
+	eventually(t, "the dead letters' topic", func() bool {
+		h.receive(stayer, request)
+		return h.session.KnownTopic("%DLQ%billing") != nil
+	})
+	reader := grpctest.Dial(t, h.address, "%DLQ%billing", "audit")
+	if dead := h.receiveOne(reader, "orphan"); dead.UserProperties[broker.ReasonHeader] != broker.ReasonUnsubscribed {
+		t.Errorf("the dead letter is %v", dead)
+	}
+}
+
 func TestAPushConsumerGetsOneKeyAtATimeSoAStuckKeyDelaysOnlyItself(t *testing.T) {
 	h := newHarness(t)
 	h.createTopic("one", 1, nil)
