@@ -43,7 +43,7 @@ func sendChain(ctx context.Context, node *plaittest.Node, sent *atomic.Int64) {
 			send(fmt.Sprint("brief-", n), &pb.NewMessage{Body: []byte("later"), Schedule: &pb.NewMessage_Delay{Delay: durationpb.New(time.Hour)}})
 			_, _ = node.Topics.DeleteTopic(ctx, &pb.DeleteTopicRequest{Name: fmt.Sprint("brief-", n-20)})
 		}
-		send("chain", &pb.NewMessage{Body: fmt.Appendf(nil, "%06d", n), Route: &pb.NewMessage_Queue{Queue: int32(n % 3)}})
+		send("chain", &pb.NewMessage{Body: fmt.Appendf(nil, "%06d", n), Queue: new(int32(n % 3))})
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/plaitmq/plaitmq/api"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/exchange"
 	"github.com/plaitmq/plaitmq/internal/filter"
@@ -29,6 +30,8 @@ var errorCodes = []struct {
 	{exchange.ErrPrecondition, connect.CodeFailedPrecondition},
 	{exchange.ErrLocked, connect.CodeFailedPrecondition},
 	{exchange.ErrAccessRefused, connect.CodePermissionDenied},
+	{broker.ErrStaleStamp, connect.CodeFailedPrecondition},
+	{broker.ErrContradicted, connect.CodeFailedPrecondition},
 	{broker.ErrRefused, connect.CodeFailedPrecondition},
 	{broker.ErrExists, connect.CodeAlreadyExists},
 	{broker.ErrInvalid, connect.CodeInvalidArgument},
@@ -47,7 +50,11 @@ var errorCodes = []struct {
 func connectError(err error) *connect.Error {
 	for _, row := range errorCodes {
 		if errors.Is(err, row.err) {
-			return connect.NewError(row.code, err)
+			failure := connect.NewError(row.code, err)
+			if errors.Is(row.err, broker.ErrTooLarge) { // its code is also that of refusals which pass
+				failure.Meta().Set(api.TooLargeHeader, "true")
+			}
+			return failure
 		}
 	}
 	return connect.NewError(connect.CodeInternal, err)

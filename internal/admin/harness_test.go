@@ -90,7 +90,7 @@ func (f *fixture) http(path, body string, headers ...string) (int, string) {
 func (f *fixture) send(queue int32, bodies ...string) {
 	request := &pb.SendRequest{Topic: "orders"}
 	for _, body := range bodies {
-		request.Messages = append(request.Messages, &pb.NewMessage{Body: []byte(body), Route: &pb.NewMessage_Queue{Queue: queue}})
+		request.Messages = append(request.Messages, &pb.NewMessage{Body: []byte(body), Queue: new(queue)})
 	}
 	must(f.messages.Send(f.t.Context(), request))
 }

@@ -25,7 +25,7 @@ func TestEveryQueryFindsTheSameMessage(t *testing.T) {
 	f.send(0, "before")
 	receipt := must(f.messages.Send(t.Context(), &pb.SendRequest{Topic: "orders", Messages: []*pb.NewMessage{{
 		Body: []byte("\xff\x00"), Tag: "paid", Keys: []string{"17", "订单"}, Headers: map[string]string{"region": "eu"},
-		Route: &pb.NewMessage_Queue{Queue: 0},
+		Queue: new(int32(0)),
 	}}})).GetReceipts()[0]
 	want := must(f.messages.Read(t.Context(), readAt(1))).GetMessages()[0]
 	expect(t, "message", fmt.Sprintf("%s %s %v %v %x", want.GetId(), want.GetTag(), want.GetKeys(), want.GetHeaders(), want.GetBody()),
@@ -49,11 +49,11 @@ func TestEveryQueryFindsTheSameMessage(t *testing.T) {
 
 func TestSendStoresAllOrNothing(t *testing.T) {
 	f := newFixture(t)
-	good := &pb.NewMessage{Body: []byte("good"), Route: &pb.NewMessage_Queue{}}
+	good := &pb.NewMessage{Body: []byte("good"), Queue: new(int32)}
 	for bad, want := range map[*pb.NewMessage]connect.Code{
 		{Body: make([]byte, f.Broker.MaxMessageBytes()+1)}:          connect.CodeResourceExhausted,
-		{Body: []byte("x"), Route: &pb.NewMessage_Queue{Queue: 4}}:  connect.CodeNotFound,
-		{Body: []byte("x"), Route: &pb.NewMessage_Queue{Queue: -1}}: connect.CodeNotFound,
+		{Body: []byte("x"), Queue: new(int32(4))}:  connect.CodeNotFound,
+		{Body: []byte("x"), Queue: new(int32(-1))}: connect.CodeNotFound,
 		{Body: []byte("x"), Tag: "a\x02b"}:                          connect.CodeInvalidArgument,
 	} {
 		_, err := f.messages.Send(t.Context(), &pb.SendRequest{Topic: "orders", Messages: []*pb.NewMessage{good, bad}})

@@ -46,6 +46,7 @@ type Server struct {
 	http    *http.Server
 	closing chan struct{}
 	served  chan error
+	checks *checkDesk
 	// Each request holds running for reading, so that Close can wait for them all.
 	running sync.RWMutex
 	close   func() error
@@ -59,7 +60,7 @@ func start(options Options, limits limits) (*Server, error) {
 		return nil, errors.New("admin: Broker, Presence, Routing, Metrics and Listener are all required")
 	}
 	options.Logger = cmp.Or(options.Logger, slog.Default())
-	s := &Server{closing: make(chan struct{}), served: make(chan error, 1)}
+	s := &Server{closing: make(chan struct{}), served: make(chan error, 1), checks: openCheckDesk(options.Broker)}
 	s.close = sync.OnceValue(s.shutDown)
 
 	var protocols http.Protocols
@@ -97,6 +98,7 @@ func (s *Server) routes(options Options, limits limits) http.Handler {
 		version:  options.Version,
 		started:  time.Now(),
 		closing:  s.closing,
+		checks: s.checks,
 	}
 	settings := connect.WithHandlerOptions(
 		connect.WithReadMaxBytes(maxRequestBytes(options.Broker)),
@@ -161,6 +163,7 @@ func (s *Server) track(next http.Handler) http.Handler {
 func (s *Server) Close() error { return s.close() }
 
 func (s *Server) shutDown() error {
+	s.checks.close()
 	close(s.closing)
 	ctx, cancel := context.WithTimeout(context.Background(), shutdownGrace)
 	defer cancel()

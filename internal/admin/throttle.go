@@ -8,20 +8,19 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/plaitmq/plaitmq/api"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 )
 
 const (
-	// clientHeader gives a caller its name for rate limits. Without it, that is its IP address.
-	clientHeader = "Plaitmq-Client"
 	// A call that a rate limit would hold for longer is refused, since it holds memory meanwhile.
 	maxLimitWait = 3 * time.Second
 )
 
 func clientName(r *http.Request) string {
 	host, _, _ := net.SplitHostPort(r.RemoteAddr) // it is TCP
-	return cmp.Or(r.Header.Get(clientHeader), host)
+	return cmp.Or(r.Header.Get(api.ClientHeader), host)
 }
 
 // awaitTurn waits until what came before a call is within the limits. A send is charged first, so that

@@ -12,7 +12,7 @@ func TestACallOverItsLimitWaitsOrIsRefused(t *testing.T) {
 	f := newFixture(t)
 	send := func(client string, count int) (int, string) {
 		messages := strings.TrimSuffix(strings.Repeat(`{"body":"aGk="},`, count), ",")
-		return f.http("/plaitmq.v1.MessageService/Send", `{"topic":"orders","messages":[`+messages+`]}`, clientHeader, client)
+		return f.http("/plaitmq.v1.MessageService/Send", `{"topic":"orders","messages":[`+messages+`]}`, "Plaitmq-Client", client)
 	}
 	status, _ := f.http("/plaitmq.v1.LimitService/SetLimit", `{"kind":"client","name":"*","rates":{"sendMessages":50,"readMessages":200}}`)
 	expect(t, "setting a limit", status, http.StatusOK)

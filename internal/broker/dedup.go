@@ -48,7 +48,10 @@ func (b *Batch) conditionsFor(q Queue, r *message.Record) (conditions shard.Cond
 	conditions.WindowMs, _ = strconv.ParseInt(text, 10, 64) // checked when it was set
 	if conditions.WindowMs > 0 {
 		conditions.ID = shard.HashID(r.ID)
-		b.claims = append(b.claims, claim{conditions, b.Len(), q})
+		// What a stamp stored is told by queue, so its records stay where they were put.
+		if b.Stamp.Number == 0 {
+			b.claims = append(b.claims, claim{conditions, b.Len(), q})
+		}
 	}
 	return conditions
 }

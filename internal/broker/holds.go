@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -130,6 +131,12 @@ func (s *Session) Decide(id HoldID, v Verdict, done func(error)) {
 		}
 		done(err)
 	})
+}
+
+// DecideAndWait is Decide for a caller that can block.
+func (s *Session) DecideAndWait(ctx context.Context, id HoldID, v Verdict) error {
+	_, err := wait(ctx, func(done func([]int64, error)) { s.Decide(id, v, func(err error) { done(nil, err) }) })
+	return err
 }
 
 func settleCommand(by shard.Settler, items ...*shardpb.Settle_Item) *shardpb.Command {

@@ -160,7 +160,6 @@ func (p RetryPolicy) Limit(consumers int64) int64 {
 	return DefaultMaxRetries
 }
 
-// delay is the wait before a retry, counted from 1.
 // Delay is the wait before a retry, which counts from 1, where the consumer has chosen none.
 func (p RetryPolicy) Delay(retry int64) time.Duration { return p.delay(retry, Failure{}) }
 

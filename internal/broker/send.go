@@ -27,8 +27,12 @@ type Batch struct {
 	bytes    int
 	messages int
 	claims   []claim
+	topic *catalog.Topic // of the last Add
 	isCopy   bool   // of messages that were accepted once
 	sharing  uint64 // goes up with each new record
+
+	// Stamp, if it has a number, is set before the first Add. All records must then be for one topic.
+	Stamp Stamp
 
 	// Redirected, if set, is called within Send for each record that repeats one which went
 	// to another queue. Its offset is then in that queue.
@@ -81,6 +85,7 @@ func (b *Batch) add(q Queue, r *message.Record, conditions *shard.Conditions) {
 
 func (b *Batch) addAgain(q Queue, r *message.Record, conditions *shard.Conditions) {
 	part, before := b.beginRecord(q.shard())
+	b.topic = q.Topic
 	switch {
 	case conditions.WindowMs > 0 || r.Hold.Kind != message.NotHeld || r.Producer.Numbered:
 		part.AddIf(q.ID(), r, conditions)
@@ -170,7 +175,9 @@ func (s *Session) Send(b *Batch, done func(offsets []int64, err error)) {
 // TrySend is Send, but if a disk is too full it returns that, calls nothing and leaves the batch as it is.
 func (s *Session) TrySend(b *Batch, done func(offsets []int64, err error)) error {
 	broker, messages, bytes := s.b, uint64(b.messages), uint64(b.bytes)
-	if err := broker.takeRoom(b); err != nil {
+	if err := b.Stamp.checkSize(b.Len()); err != nil {
+		return err
+	} else if err := broker.takeRoom(b); err != nil {
 		return err
 	}
 	defer b.Rewind(Mark{})
@@ -188,6 +195,7 @@ func (s *Session) TrySend(b *Batch, done func(offsets []int64, err error)) error
 			return nil
 		}
 	}
+	b.stampParts()
 	switch b.inUse {
 	case 0:
 		counted(nil, nil)
@@ -251,6 +259,10 @@ func Outcome(offsets []int64, record int, err error) (offset int64, _ error) {
 	case shard.TooManyProducers:
 		return -1, fmt.Errorf("%w: the shard remembers %d recent pairs of producer and queue, which is the limit; keep producers open for longer",
 			ErrUnavailable, shard.MaxProducers)
+	case shard.StaleStamp:
+		return -1, ErrStaleStamp
+	case shard.TooManySources:
+		return -1, errTooManySources
 	case shard.Settled:
 		return -1, ErrSettled
 	case shard.NotInTransaction, shard.Fenced:

@@ -63,9 +63,9 @@ up to 366 days ahead, each gets a timer's id, and an offset only when it is due.
 			return err
 		}
 		if flags.Changed("queue") {
-			template.Route = &pb.NewMessage_Queue{Queue: *queue}
+			template.Queue = queue
 		} else if *orderKey != "" {
-			template.Route = &pb.NewMessage_OrderKey{OrderKey: *orderKey}
+			template.OrderKey = *orderKey
 		}
 		s := newSender(p, args[0], template)
 		switch ctx, bodies := command.Context(), args[1:]; {

@@ -37,7 +37,7 @@ func newSender(p *program, topic string, template *pb.NewMessage) *sender {
 func (s *sender) add(body []byte) {
 	t := s.template
 	s.batch = append(s.batch, &pb.NewMessage{
-		Body: body, Id: t.GetId(), Tag: t.GetTag(), Keys: t.GetKeys(), Headers: t.GetHeaders(), Route: t.GetRoute(), Schedule: t.GetSchedule(),
+		Body: body, Id: t.GetId(), Tag: t.GetTag(), Keys: t.GetKeys(), Headers: t.GetHeaders(), Queue: t.Queue, OrderKey: t.GetOrderKey(), Schedule: t.GetSchedule(),
 		NullBody: t.GetNullBody(),
 	})
 	s.batchBytes += s.templateBytes + len(body)
@@ -55,7 +55,7 @@ func (s *sender) flush(ctx context.Context) error {
 	for _, s.last = range response.GetReceipts() {
 		if s.sent++; s.first == nil {
 			s.first = s.last
-			s.template.Route = &pb.NewMessage_Queue{Queue: s.first.GetQueue()}
+			s.template.Queue = new(s.first.GetQueue())
 		}
 		if s.json {
 			s.printJSON(s.last)

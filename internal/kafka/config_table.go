@@ -46,7 +46,7 @@ type rule struct {
 
 const (
 	unlimited       = "9223372036854775807"
-	compressionType = "compression.type"
+	compressionType = format.CodecAttribute
 
 	noSegments    = "partitions share one log, whose files --segment-size sets"
 	noLevels      = "each codec runs at its default level"

@@ -6,6 +6,7 @@ import (
 	"net"
 	"strconv"
 
+	"github.com/plaitmq/plaitmq/internal/admin"
 	"github.com/plaitmq/plaitmq/internal/advertise"
 	"github.com/plaitmq/plaitmq/internal/config"
 	"github.com/plaitmq/plaitmq/internal/kafka"
@@ -48,7 +49,7 @@ func (p *ports) bind(ctx context.Context, settings *config.Settings) (err error)
 	p.grpc = listen(rocketmq5.Endpoint, "grpc-port", settings.GRPCPort)
 	p.kafka = listen(kafka.Endpoint, "kafka-port", settings.KafkaPort)
 	p.amqp = listen("amqp", "amqp-port", settings.AMQPPort)
-	p.http = listen("http", "http-port", settings.HTTPPort)
+	p.http = listen(admin.Endpoint, "http-port", settings.HTTPPort)
 	p.peer = listen("peer", "peer-port", settings.PeerPort)
 	return err
 }

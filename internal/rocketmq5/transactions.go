@@ -70,14 +70,7 @@ func (c *call) decide(locator int64, verdict broker.Verdict) error {
 	if err != nil {
 		return err
 	}
-	decided := make(chan error, 1)
-	c.session.Decide(id, verdict, func(err error) { decided <- err })
-	select {
-	case err := <-decided:
-		return err
-	case <-c.ctx.Done():
-		return errBroken
-	}
+	return c.session.DecideAndWait(c.ctx, id, verdict)
 }
 
 // sendChecks is the server's broker.Courier. It asks one of a topic's producers on this node.

@@ -34,7 +34,7 @@ func (s *state) Seal(next commitlog.SegmentID) replica.Checkpoint {
 	c := &checkpoint{state: s, index: s.indexes[len(s.indexes)-1], layer: s.openLayer(), starts: map[message.QueueID]int64{}}
 	c.changes.Put(key(keyShard), &shardpb.ShardState{
 		ClockMs: s.clockMs, DroppedQueues: slices.Clone(s.droppedQueues), DroppedGroups: slices.Clone(s.droppedGroups),
-		Origins: cloneOrigins(s.origins),
+		Origins: cloneOrigins(s.origins), LastStampTurn: s.stamps.lastTurn,
 	})
 	for _, run := range c.index.Runs() {
 		c.noteQueue(run.Queue)
@@ -50,6 +50,7 @@ func (s *state) Seal(next commitlog.SegmentID) replica.Checkpoint {
 	}
 	c.noteTickets()
 	s.producers.seal(&c.changes)
+	s.stamps.seal(&c.changes)
 	s.memberships.seal(&c.changes)
 	c.aborted = s.transactions.seal(&c.changes)
 	s.openIndex(next)

@@ -45,6 +45,8 @@ func (s *state) applyControl(encoded []byte) error {
 		s.setCleaning(kind.SetCleaning)
 	case *shardpb.Command_Leases:
 		return s.changeLeases(kind.Leases)
+	case *shardpb.Command_VoidStamp:
+		s.voidStamp(kind.VoidStamp)
 	default:
 		return fmt.Errorf("an unknown control command: %w", disk.ErrNewerFormat)
 	}
@@ -134,6 +136,7 @@ func (s *state) drop(command *shardpb.Drop) {
 		s.collectWatchers(queue, math.MaxInt64, math.MaxInt64)
 	}
 	s.dropTickets()
+	s.dropStamps()
 	eachReader(s, dropped, func(id readerID, _ *reader) {
 		s.changedReaders[id] = struct{}{}
 		delete(s.readers[id.group], id.queue)

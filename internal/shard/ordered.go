@@ -39,7 +39,11 @@ func (c Command) SetFloor(floor uint64) { le.PutUint64(c[17:], floor) }
 
 // IsBulk reports whether a command carries messages.
 func (c Command) IsBulk() bool {
-	return c[0] == commandAppend || c[0] == commandOrdered && len(c) > orderedHeaderSize && c[orderedHeaderSize] == commandAppend
+	kind := c[0]
+	if kind == commandOrdered && len(c) > orderedHeaderSize {
+		kind = c[orderedHeaderSize]
+	}
+	return kind == commandAppend || kind == commandStamped
 }
 
 func (s *state) applyOrdered(command []byte, position uint32) error {

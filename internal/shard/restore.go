@@ -33,10 +33,11 @@ func (s *state) Restore(saved pebble.Reader, log *commitlog.Log) error {
 
 	return errors.Join(
 		s.restoreProducers(),
+		s.restoreStamps(),
 		s.restoreMemberships(),
 		replica.ScanKind(saved, keyShard, func(_ []byte, state *shardpb.ShardState) error {
 			s.clockMs, s.droppedQueues, s.droppedGroups = state.ClockMs, state.DroppedQueues, state.DroppedGroups
-			s.origins = state.Origins
+			s.origins, s.stamps.lastTurn = state.Origins, state.LastStampTurn
 			return nil
 		}),
 		replica.ScanKind(saved, keyQueue, func(key []byte, state *shardpb.QueueState) error {

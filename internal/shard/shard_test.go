@@ -381,7 +381,7 @@ func FuzzApply(f *testing.F) {
 		if err := s.Restore(saved, log); err != nil {
 			t.Fatal(err)
 		}
-		if _, err := s.Apply(replica.Stamp{}, command); err == nil && (command[0] < commandAppend || command[0] > commandTransaction) {
+		if _, err := s.Apply(replica.Stamp{}, command); err == nil && (command[0] < commandAppend || command[0] > commandStamped) {
 			t.Fatal("an unknown command was applied")
 		}
 	})

@@ -28,6 +28,7 @@ type state struct {
 	readers       map[message.GroupID]map[message.QueueID]*reader
 	memberships   memberships
 	producers     producers
+	stamps stamps
 	transactions  transactions
 	droppedQueues idSet
 	droppedGroups idSet
@@ -139,6 +140,8 @@ func (s *state) applyPlain(command []byte, position uint32) error {
 	switch command[0] {
 	case commandAppend:
 		return s.applyAppend(command[1:], position+1)
+	case commandStamped:
+		return s.applyStamped(command[1:], position+1)
 	case commandControl:
 		return s.applyControl(command[1:])
 	case commandTransaction:

@@ -142,6 +142,9 @@ func (n *Node) Kill() {
 	n.running = nil
 }
 
+// Signal sends a signal and does not wait.
+func (n *Node) Signal(signal os.Signal) { n.running.Signal(signal) }
+
 // Log returns what the node has logged, over all its runs.
 func (n *Node) Log() string {
 	var log strings.Builder

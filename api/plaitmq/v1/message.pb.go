@@ -33,14 +33,12 @@ type NewMessage struct {
 	// The producer's id for the message; the broker makes one if it is empty. A topic
 	// with dedup.window.ms stores a repeat once, and gives it the first one's place.
 	Id string `protobuf:"bytes,5,opt,name=id,proto3" json:"id,omitempty"`
-	// The messages of one call that have no route all go to one queue. In a compacted
-	// topic each goes to the queue that its keys pick as an order key.
-	//
-	// Types that are valid to be assigned to Route:
-	//
-	//	*NewMessage_Queue
-	//	*NewMessage_OrderKey
-	Route isNewMessage_Route `protobuf_oneof:"route"`
+	// The messages of one call that have neither this nor an order key all go to one queue.
+	// In a compacted topic each goes to the queue that its keys pick as an order key.
+	Queue *int32 `protobuf:"varint,6,opt,name=queue,proto3,oneof" json:"queue,omitempty"`
+	// A FIFO group keeps the order of the messages that have the same one. Unless `queue` is
+	// set, they go to the same queue: its XXH64 hash, modulo the number of queues.
+	OrderKey string `protobuf:"bytes,7,opt,name=order_key,json=orderKey,proto3" json:"order_key,omitempty"`
 	// Keeps the message out of its queue until then, at most 366 days ahead. A time
 	// that has come, or no delay, delivers it at once.
 	//
@@ -50,7 +48,12 @@ type NewMessage struct {
 	//	*NewMessage_Delay
 	Schedule isNewMessage_Schedule `protobuf_oneof:"schedule"`
 	// Makes it a tombstone, which deletes its key from a compacted topic.
-	NullBody      bool `protobuf:"varint,10,opt,name=null_body,json=nullBody,proto3" json:"null_body,omitempty"`
+	NullBody bool `protobuf:"varint,10,opt,name=null_body,json=nullBody,proto3" json:"null_body,omitempty"`
+	// Makes it a half message, which stays hidden until that group's verdict.
+	ProducerGroup string `protobuf:"bytes,11,opt,name=producer_group,json=producerGroup,proto3" json:"producer_group,omitempty"`
+	// In the place of all fields but `queue`: many messages, as one of Kafka's record batches
+	// without a producer id or a timer. This is the fastest way to send. The receipt is the first one's.
+	KafkaBatch    []byte `protobuf:"bytes,12,opt,name=kafka_batch,json=kafkaBatch,proto3" json:"kafka_batch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -120,27 +123,16 @@ func (x *NewMessage) GetId() string {
 	return ""
 }
 
-func (x *NewMessage) GetRoute() isNewMessage_Route {
-	if x != nil {
-		return x.Route
-	}
-	return nil
-}
-
 func (x *NewMessage) GetQueue() int32 {
-	if x != nil {
-		if x, ok := x.Route.(*NewMessage_Queue); ok {
-			return x.Queue
-		}
+	if x != nil && x.Queue != nil {
+		return *x.Queue
 	}
 	return 0
 }
 
 func (x *NewMessage) GetOrderKey() string {
 	if x != nil {
-		if x, ok := x.Route.(*NewMessage_OrderKey); ok {
-			return x.OrderKey
-		}
+		return x.OrderKey
 	}
 	return ""
 }
@@ -177,22 +169,19 @@ func (x *NewMessage) GetNullBody() bool {
 	return false
 }
 
-type isNewMessage_Route interface {
-	isNewMessage_Route()
+func (x *NewMessage) GetProducerGroup() string {
+	if x != nil {
+		return x.ProducerGroup
+	}
+	return ""
 }
 
-type NewMessage_Queue struct {
-	Queue int32 `protobuf:"varint,6,opt,name=queue,proto3,oneof"`
+func (x *NewMessage) GetKafkaBatch() []byte {
+	if x != nil {
+		return x.KafkaBatch
+	}
+	return nil
 }
-
-type NewMessage_OrderKey struct {
-	// Messages with the same order key go to the same queue.
-	OrderKey string `protobuf:"bytes,7,opt,name=order_key,json=orderKey,proto3,oneof"`
-}
-
-func (*NewMessage_Queue) isNewMessage_Route() {}
-
-func (*NewMessage_OrderKey) isNewMessage_Route() {}
 
 type isNewMessage_Schedule interface {
 	isNewMessage_Schedule()
@@ -436,7 +425,9 @@ type SendRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	// 1 to 10,000 messages.
-	Messages      []*NewMessage `protobuf:"bytes,2,rep,name=messages,proto3" json:"messages,omitempty"`
+	Messages []*NewMessage `protobuf:"bytes,2,rep,name=messages,proto3" json:"messages,omitempty"`
+	// Makes it safe to repeat. There may then be 1,024 messages or batches, and each must name its queue.
+	Stamp         *Stamp `protobuf:"bytes,3,opt,name=stamp,proto3" json:"stamp,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -485,6 +476,308 @@ func (x *SendRequest) GetMessages() []*NewMessage {
 	return nil
 }
 
+func (x *SendRequest) GetStamp() *Stamp {
+	if x != nil {
+		return x.Stamp
+	}
+	return nil
+}
+
+// Names one send to one topic. A repeat of the same messages stores nothing, and gets the same receipts.
+// A source must have its answer, or void the stamp, before it sends a higher number to the topic.
+type Stamp struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Random.
+	Source uint64 `protobuf:"fixed64,1,opt,name=source,proto3" json:"source,omitempty"`
+	// From 1.
+	Number int64 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
+	// The broker never forgets the source. Otherwise it does after 7 idle days, or after 15 minutes if it lacks room.
+	Lasting       bool `protobuf:"varint,3,opt,name=lasting,proto3" json:"lasting,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Stamp) Reset() {
+	*x = Stamp{}
+	mi := &file_plaitmq_v1_message_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Stamp) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Stamp) ProtoMessage() {}
+
+func (x *Stamp) ProtoReflect() protoreflect.Message {
+	mi := &file_plaitmq_v1_message_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Stamp.ProtoReflect.Descriptor instead.
+func (*Stamp) Descriptor() ([]byte, []int) {
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Stamp) GetSource() uint64 {
+	if x != nil {
+		return x.Source
+	}
+	return 0
+}
+
+func (x *Stamp) GetNumber() int64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *Stamp) GetLasting() bool {
+	if x != nil {
+		return x.Lasting
+	}
+	return false
+}
+
+type VoidRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	Stamp         *Stamp                 `protobuf:"bytes,2,opt,name=stamp,proto3" json:"stamp,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VoidRequest) Reset() {
+	*x = VoidRequest{}
+	mi := &file_plaitmq_v1_message_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VoidRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VoidRequest) ProtoMessage() {}
+
+func (x *VoidRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_plaitmq_v1_message_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VoidRequest.ProtoReflect.Descriptor instead.
+func (*VoidRequest) Descriptor() ([]byte, []int) {
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *VoidRequest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *VoidRequest) GetStamp() *Stamp {
+	if x != nil {
+		return x.Stamp
+	}
+	return nil
+}
+
+type VoidResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A message of the stamp is stored if and only if it was for one of these queues.
+	StoredQueues []int32 `protobuf:"varint,1,rep,packed,name=stored_queues,json=storedQueues,proto3" json:"stored_queues,omitempty"`
+	// The source's highest number. If that is above the stamp's, what the stamp stored is no longer known.
+	Latest        int64 `protobuf:"varint,2,opt,name=latest,proto3" json:"latest,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VoidResponse) Reset() {
+	*x = VoidResponse{}
+	mi := &file_plaitmq_v1_message_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VoidResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VoidResponse) ProtoMessage() {}
+
+func (x *VoidResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_plaitmq_v1_message_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VoidResponse.ProtoReflect.Descriptor instead.
+func (*VoidResponse) Descriptor() ([]byte, []int) {
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *VoidResponse) GetStoredQueues() []int32 {
+	if x != nil {
+		return x.StoredQueues
+	}
+	return nil
+}
+
+func (x *VoidResponse) GetLatest() int64 {
+	if x != nil {
+		return x.Latest
+	}
+	return 0
+}
+
+type RouteRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RouteRequest) Reset() {
+	*x = RouteRequest{}
+	mi := &file_plaitmq_v1_message_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RouteRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RouteRequest) ProtoMessage() {}
+
+func (x *RouteRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_plaitmq_v1_message_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RouteRequest.ProtoReflect.Descriptor instead.
+func (*RouteRequest) Descriptor() ([]byte, []int) {
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *RouteRequest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+type RouteResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For each queue that takes sends, its shard. A send to one shard is stored whole or not at all.
+	Shards []uint32 `protobuf:"varint,1,rep,packed,name=shards,proto3" json:"shards,omitempty"`
+	// For each of those that has a leader, the node's number. Other nodes forward to it.
+	Leaders         map[uint32]uint32 `protobuf:"bytes,2,rep,name=leaders,proto3" json:"leaders,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	MaxMessageBytes int64             `protobuf:"varint,3,opt,name=max_message_bytes,json=maxMessageBytes,proto3" json:"max_message_bytes,omitempty"`
+	// The most that a kafka_batch may have.
+	MaxBatchBytes int64 `protobuf:"varint,4,opt,name=max_batch_bytes,json=maxBatchBytes,proto3" json:"max_batch_bytes,omitempty"`
+	// The topic is compacted, and takes no message without a key.
+	NeedsKey      bool `protobuf:"varint,5,opt,name=needs_key,json=needsKey,proto3" json:"needs_key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RouteResponse) Reset() {
+	*x = RouteResponse{}
+	mi := &file_plaitmq_v1_message_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RouteResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RouteResponse) ProtoMessage() {}
+
+func (x *RouteResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_plaitmq_v1_message_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RouteResponse.ProtoReflect.Descriptor instead.
+func (*RouteResponse) Descriptor() ([]byte, []int) {
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *RouteResponse) GetShards() []uint32 {
+	if x != nil {
+		return x.Shards
+	}
+	return nil
+}
+
+func (x *RouteResponse) GetLeaders() map[uint32]uint32 {
+	if x != nil {
+		return x.Leaders
+	}
+	return nil
+}
+
+func (x *RouteResponse) GetMaxMessageBytes() int64 {
+	if x != nil {
+		return x.MaxMessageBytes
+	}
+	return 0
+}
+
+func (x *RouteResponse) GetMaxBatchBytes() int64 {
+	if x != nil {
+		return x.MaxBatchBytes
+	}
+	return 0
+}
+
+func (x *RouteResponse) GetNeedsKey() bool {
+	if x != nil {
+		return x.NeedsKey
+	}
+	return false
+}
+
 type SendResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One for each message, in order.
@@ -495,7 +788,7 @@ type SendResponse struct {
 
 func (x *SendResponse) Reset() {
 	*x = SendResponse{}
-	mi := &file_plaitmq_v1_message_proto_msgTypes[4]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -507,7 +800,7 @@ func (x *SendResponse) String() string {
 func (*SendResponse) ProtoMessage() {}
 
 func (x *SendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_message_proto_msgTypes[4]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -520,7 +813,7 @@ func (x *SendResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendResponse.ProtoReflect.Descriptor instead.
 func (*SendResponse) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{4}
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *SendResponse) GetReceipts() []*Receipt {
@@ -533,18 +826,20 @@ func (x *SendResponse) GetReceipts() []*Receipt {
 type Receipt struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Queue int32                  `protobuf:"varint,1,opt,name=queue,proto3" json:"queue,omitempty"`
-	// Absent for a scheduled message, which gets its offset when it is due.
+	// Absent for a scheduled or half message, which gets its offset when it is released.
 	Offset *int64 `protobuf:"varint,2,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
 	Id     string `protobuf:"bytes,3,opt,name=id,proto3" json:"id,omitempty"`
 	// Of a scheduled message.
-	TimerId       *string `protobuf:"bytes,4,opt,name=timer_id,json=timerId,proto3,oneof" json:"timer_id,omitempty"`
+	TimerId *string `protobuf:"bytes,4,opt,name=timer_id,json=timerId,proto3,oneof" json:"timer_id,omitempty"`
+	// Of a half message.
+	TransactionId *string `protobuf:"bytes,5,opt,name=transaction_id,json=transactionId,proto3,oneof" json:"transaction_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_plaitmq_v1_message_proto_msgTypes[5]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -556,7 +851,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_message_proto_msgTypes[5]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -569,7 +864,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{5}
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Receipt) GetQueue() int32 {
@@ -600,6 +895,13 @@ func (x *Receipt) GetTimerId() string {
 	return ""
 }
 
+func (x *Receipt) GetTransactionId() string {
+	if x != nil && x.TransactionId != nil {
+		return *x.TransactionId
+	}
+	return ""
+}
+
 type BeginRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -613,7 +915,7 @@ type BeginRequest struct {
 
 func (x *BeginRequest) Reset() {
 	*x = BeginRequest{}
-	mi := &file_plaitmq_v1_message_proto_msgTypes[6]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -625,7 +927,7 @@ func (x *BeginRequest) String() string {
 func (*BeginRequest) ProtoMessage() {}
 
 func (x *BeginRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_message_proto_msgTypes[6]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -638,7 +940,7 @@ func (x *BeginRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeginRequest.ProtoReflect.Descriptor instead.
 func (*BeginRequest) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{6}
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *BeginRequest) GetTopic() string {
@@ -674,7 +976,7 @@ type BeginResponse struct {
 
 func (x *BeginResponse) Reset() {
 	*x = BeginResponse{}
-	mi := &file_plaitmq_v1_message_proto_msgTypes[7]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -686,7 +988,7 @@ func (x *BeginResponse) String() string {
 func (*BeginResponse) ProtoMessage() {}
 
 func (x *BeginResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_message_proto_msgTypes[7]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -699,7 +1001,7 @@ func (x *BeginResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeginResponse.ProtoReflect.Descriptor instead.
 func (*BeginResponse) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{7}
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *BeginResponse) GetPositions() []*Position {
@@ -738,7 +1040,7 @@ type ReadRequest struct {
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_plaitmq_v1_message_proto_msgTypes[8]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -750,7 +1052,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_message_proto_msgTypes[8]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -763,7 +1065,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{8}
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ReadRequest) GetTopic() string {
@@ -831,7 +1133,7 @@ type ReadResponse struct {
 
 func (x *ReadResponse) Reset() {
 	*x = ReadResponse{}
-	mi := &file_plaitmq_v1_message_proto_msgTypes[9]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -843,7 +1145,7 @@ func (x *ReadResponse) String() string {
 func (*ReadResponse) ProtoMessage() {}
 
 func (x *ReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_message_proto_msgTypes[9]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -856,7 +1158,7 @@ func (x *ReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResponse.ProtoReflect.Descriptor instead.
 func (*ReadResponse) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{9}
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ReadResponse) GetMessages() []*Message {
@@ -899,7 +1201,7 @@ type CommitRequest struct {
 
 func (x *CommitRequest) Reset() {
 	*x = CommitRequest{}
-	mi := &file_plaitmq_v1_message_proto_msgTypes[10]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -911,7 +1213,7 @@ func (x *CommitRequest) String() string {
 func (*CommitRequest) ProtoMessage() {}
 
 func (x *CommitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_message_proto_msgTypes[10]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -924,7 +1226,7 @@ func (x *CommitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitRequest.ProtoReflect.Descriptor instead.
 func (*CommitRequest) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{10}
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *CommitRequest) GetTopic() string {
@@ -959,7 +1261,7 @@ type CommitResponse struct {
 
 func (x *CommitResponse) Reset() {
 	*x = CommitResponse{}
-	mi := &file_plaitmq_v1_message_proto_msgTypes[11]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -971,7 +1273,7 @@ func (x *CommitResponse) String() string {
 func (*CommitResponse) ProtoMessage() {}
 
 func (x *CommitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_message_proto_msgTypes[11]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -984,7 +1286,7 @@ func (x *CommitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitResponse.ProtoReflect.Descriptor instead.
 func (*CommitResponse) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{11}
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *CommitResponse) GetCursors() []*Position {
@@ -1019,7 +1321,7 @@ type QueryRequest struct {
 
 func (x *QueryRequest) Reset() {
 	*x = QueryRequest{}
-	mi := &file_plaitmq_v1_message_proto_msgTypes[12]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1031,7 +1333,7 @@ func (x *QueryRequest) String() string {
 func (*QueryRequest) ProtoMessage() {}
 
 func (x *QueryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_message_proto_msgTypes[12]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1044,7 +1346,7 @@ func (x *QueryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueryRequest.ProtoReflect.Descriptor instead.
 func (*QueryRequest) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{12}
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *QueryRequest) GetTopic() string {
@@ -1160,7 +1462,7 @@ type QueryResponse struct {
 
 func (x *QueryResponse) Reset() {
 	*x = QueryResponse{}
-	mi := &file_plaitmq_v1_message_proto_msgTypes[13]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1172,7 +1474,7 @@ func (x *QueryResponse) String() string {
 func (*QueryResponse) ProtoMessage() {}
 
 func (x *QueryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_message_proto_msgTypes[13]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1185,7 +1487,7 @@ func (x *QueryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueryResponse.ProtoReflect.Descriptor instead.
 func (*QueryResponse) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{13}
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *QueryResponse) GetMessages() []*Message {
@@ -1207,27 +1509,30 @@ var File_plaitmq_v1_message_proto protoreflect.FileDescriptor
 const file_plaitmq_v1_message_proto_rawDesc = "" +
 	"\n" +
 	"\x18plaitmq/v1/message.proto\x12\n" +
-	"plaitmq.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16plaitmq/v1/group.proto\x1a\x19plaitmq/v1/position.proto\"\xaa\x03\n" +
+	"plaitmq.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16plaitmq/v1/group.proto\x1a\x19plaitmq/v1/position.proto\"\xf4\x03\n" +
 	"\n" +
 	"NewMessage\x12\x12\n" +
 	"\x04body\x18\x01 \x01(\fR\x04body\x12\x10\n" +
 	"\x03tag\x18\x02 \x01(\tR\x03tag\x12\x12\n" +
 	"\x04keys\x18\x03 \x03(\tR\x04keys\x12=\n" +
 	"\aheaders\x18\x04 \x03(\v2#.plaitmq.v1.NewMessage.HeadersEntryR\aheaders\x12\x0e\n" +
-	"\x02id\x18\x05 \x01(\tR\x02id\x12\x16\n" +
-	"\x05queue\x18\x06 \x01(\x05H\x00R\x05queue\x12\x1d\n" +
-	"\torder_key\x18\a \x01(\tH\x00R\borderKey\x12;\n" +
+	"\x02id\x18\x05 \x01(\tR\x02id\x12\x19\n" +
+	"\x05queue\x18\x06 \x01(\x05H\x01R\x05queue\x88\x01\x01\x12\x1b\n" +
+	"\torder_key\x18\a \x01(\tR\borderKey\x12;\n" +
 	"\n" +
-	"deliver_at\x18\b \x01(\v2\x1a.google.protobuf.TimestampH\x01R\tdeliverAt\x121\n" +
-	"\x05delay\x18\t \x01(\v2\x19.google.protobuf.DurationH\x01R\x05delay\x12\x1b\n" +
+	"deliver_at\x18\b \x01(\v2\x1a.google.protobuf.TimestampH\x00R\tdeliverAt\x121\n" +
+	"\x05delay\x18\t \x01(\v2\x19.google.protobuf.DurationH\x00R\x05delay\x12\x1b\n" +
 	"\tnull_body\x18\n" +
-	" \x01(\bR\bnullBody\x1a:\n" +
+	" \x01(\bR\bnullBody\x12%\n" +
+	"\x0eproducer_group\x18\v \x01(\tR\rproducerGroup\x12\x1f\n" +
+	"\vkafka_batch\x18\f \x01(\fR\n" +
+	"kafkaBatch\x1a:\n" +
 	"\fHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\a\n" +
-	"\x05routeB\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\n" +
 	"\n" +
-	"\bschedule\"\xd3\x03\n" +
+	"\bscheduleB\b\n" +
+	"\x06_queue\"\xd3\x03\n" +
 	"\aMessage\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\x05R\x05queue\x12\x16\n" +
@@ -1256,19 +1561,43 @@ const file_plaitmq_v1_message_proto_rawDesc = "" +
 	"body_bytes\x18\x06 \x01(\x03R\tbodyBytes\x1a:\n" +
 	"\fHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"W\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x80\x01\n" +
 	"\vSendRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x122\n" +
-	"\bmessages\x18\x02 \x03(\v2\x16.plaitmq.v1.NewMessageR\bmessages\"?\n" +
+	"\bmessages\x18\x02 \x03(\v2\x16.plaitmq.v1.NewMessageR\bmessages\x12'\n" +
+	"\x05stamp\x18\x03 \x01(\v2\x11.plaitmq.v1.StampR\x05stamp\"Q\n" +
+	"\x05Stamp\x12\x16\n" +
+	"\x06source\x18\x01 \x01(\x06R\x06source\x12\x16\n" +
+	"\x06number\x18\x02 \x01(\x03R\x06number\x12\x18\n" +
+	"\alasting\x18\x03 \x01(\bR\alasting\"L\n" +
+	"\vVoidRequest\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12'\n" +
+	"\x05stamp\x18\x02 \x01(\v2\x11.plaitmq.v1.StampR\x05stamp\"K\n" +
+	"\fVoidResponse\x12#\n" +
+	"\rstored_queues\x18\x01 \x03(\x05R\fstoredQueues\x12\x16\n" +
+	"\x06latest\x18\x02 \x01(\x03R\x06latest\"$\n" +
+	"\fRouteRequest\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\"\x96\x02\n" +
+	"\rRouteResponse\x12\x16\n" +
+	"\x06shards\x18\x01 \x03(\rR\x06shards\x12@\n" +
+	"\aleaders\x18\x02 \x03(\v2&.plaitmq.v1.RouteResponse.LeadersEntryR\aleaders\x12*\n" +
+	"\x11max_message_bytes\x18\x03 \x01(\x03R\x0fmaxMessageBytes\x12&\n" +
+	"\x0fmax_batch_bytes\x18\x04 \x01(\x03R\rmaxBatchBytes\x12\x1b\n" +
+	"\tneeds_key\x18\x05 \x01(\bR\bneedsKey\x1a:\n" +
+	"\fLeadersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\rR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"?\n" +
 	"\fSendResponse\x12/\n" +
-	"\breceipts\x18\x01 \x03(\v2\x13.plaitmq.v1.ReceiptR\breceipts\"\x84\x01\n" +
+	"\breceipts\x18\x01 \x03(\v2\x13.plaitmq.v1.ReceiptR\breceipts\"\xc3\x01\n" +
 	"\aReceipt\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\x05R\x05queue\x12\x1b\n" +
 	"\x06offset\x18\x02 \x01(\x03H\x00R\x06offset\x88\x01\x01\x12\x0e\n" +
 	"\x02id\x18\x03 \x01(\tR\x02id\x12\x1e\n" +
-	"\btimer_id\x18\x04 \x01(\tH\x01R\atimerId\x88\x01\x01B\t\n" +
+	"\btimer_id\x18\x04 \x01(\tH\x01R\atimerId\x88\x01\x01\x12*\n" +
+	"\x0etransaction_id\x18\x05 \x01(\tH\x02R\rtransactionId\x88\x01\x01B\t\n" +
 	"\a_offsetB\v\n" +
-	"\t_timer_id\"a\n" +
+	"\t_timer_idB\x11\n" +
+	"\x0f_transaction_id\"a\n" +
 	"\fBeginRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12%\n" +
@@ -1308,9 +1637,11 @@ const file_plaitmq_v1_message_proto_rawDesc = "" +
 	"\x02by\"^\n" +
 	"\rQueryResponse\x12/\n" +
 	"\bmessages\x18\x01 \x03(\v2\x13.plaitmq.v1.MessageR\bmessages\x12\x1c\n" +
-	"\ttruncated\x18\x02 \x01(\bR\ttruncated2\xc8\x02\n" +
+	"\ttruncated\x18\x02 \x01(\bR\ttruncated2\xc1\x03\n" +
 	"\x0eMessageService\x129\n" +
 	"\x04Send\x12\x17.plaitmq.v1.SendRequest\x1a\x18.plaitmq.v1.SendResponse\x12<\n" +
+	"\x05Route\x12\x18.plaitmq.v1.RouteRequest\x1a\x19.plaitmq.v1.RouteResponse\x129\n" +
+	"\x04Void\x12\x17.plaitmq.v1.VoidRequest\x1a\x18.plaitmq.v1.VoidResponse\x12<\n" +
 	"\x05Begin\x12\x18.plaitmq.v1.BeginRequest\x1a\x19.plaitmq.v1.BeginResponse\x129\n" +
 	"\x04Read\x12\x17.plaitmq.v1.ReadRequest\x1a\x18.plaitmq.v1.ReadResponse\x12?\n" +
 	"\x06Commit\x12\x19.plaitmq.v1.CommitRequest\x1a\x1a.plaitmq.v1.CommitResponse\x12A\n" +
@@ -1328,70 +1659,83 @@ func file_plaitmq_v1_message_proto_rawDescGZIP() []byte {
 	return file_plaitmq_v1_message_proto_rawDescData
 }
 
-var file_plaitmq_v1_message_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_plaitmq_v1_message_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_plaitmq_v1_message_proto_goTypes = []any{
 	(*NewMessage)(nil),            // 0: plaitmq.v1.NewMessage
 	(*Message)(nil),               // 1: plaitmq.v1.Message
 	(*Sample)(nil),                // 2: plaitmq.v1.Sample
 	(*SendRequest)(nil),           // 3: plaitmq.v1.SendRequest
-	(*SendResponse)(nil),          // 4: plaitmq.v1.SendResponse
-	(*Receipt)(nil),               // 5: plaitmq.v1.Receipt
-	(*BeginRequest)(nil),          // 6: plaitmq.v1.BeginRequest
-	(*BeginResponse)(nil),         // 7: plaitmq.v1.BeginResponse
-	(*ReadRequest)(nil),           // 8: plaitmq.v1.ReadRequest
-	(*ReadResponse)(nil),          // 9: plaitmq.v1.ReadResponse
-	(*CommitRequest)(nil),         // 10: plaitmq.v1.CommitRequest
-	(*CommitResponse)(nil),        // 11: plaitmq.v1.CommitResponse
-	(*QueryRequest)(nil),          // 12: plaitmq.v1.QueryRequest
-	(*QueryResponse)(nil),         // 13: plaitmq.v1.QueryResponse
-	nil,                           // 14: plaitmq.v1.NewMessage.HeadersEntry
-	nil,                           // 15: plaitmq.v1.Message.HeadersEntry
-	nil,                           // 16: plaitmq.v1.Sample.HeadersEntry
-	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 18: google.protobuf.Duration
-	(*Point)(nil),                 // 19: plaitmq.v1.Point
-	(*Position)(nil),              // 20: plaitmq.v1.Position
-	(*Pause)(nil),                 // 21: plaitmq.v1.Pause
+	(*Stamp)(nil),                 // 4: plaitmq.v1.Stamp
+	(*VoidRequest)(nil),           // 5: plaitmq.v1.VoidRequest
+	(*VoidResponse)(nil),          // 6: plaitmq.v1.VoidResponse
+	(*RouteRequest)(nil),          // 7: plaitmq.v1.RouteRequest
+	(*RouteResponse)(nil),         // 8: plaitmq.v1.RouteResponse
+	(*SendResponse)(nil),          // 9: plaitmq.v1.SendResponse
+	(*Receipt)(nil),               // 10: plaitmq.v1.Receipt
+	(*BeginRequest)(nil),          // 11: plaitmq.v1.BeginRequest
+	(*BeginResponse)(nil),         // 12: plaitmq.v1.BeginResponse
+	(*ReadRequest)(nil),           // 13: plaitmq.v1.ReadRequest
+	(*ReadResponse)(nil),          // 14: plaitmq.v1.ReadResponse
+	(*CommitRequest)(nil),         // 15: plaitmq.v1.CommitRequest
+	(*CommitResponse)(nil),        // 16: plaitmq.v1.CommitResponse
+	(*QueryRequest)(nil),          // 17: plaitmq.v1.QueryRequest
+	(*QueryResponse)(nil),         // 18: plaitmq.v1.QueryResponse
+	nil,                           // 19: plaitmq.v1.NewMessage.HeadersEntry
+	nil,                           // 20: plaitmq.v1.Message.HeadersEntry
+	nil,                           // 21: plaitmq.v1.Sample.HeadersEntry
+	nil,                           // 22: plaitmq.v1.RouteResponse.LeadersEntry
+	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 24: google.protobuf.Duration
+	(*Point)(nil),                 // 25: plaitmq.v1.Point
+	(*Position)(nil),              // 26: plaitmq.v1.Position
+	(*Pause)(nil),                 // 27: plaitmq.v1.Pause
 }
 var file_plaitmq_v1_message_proto_depIdxs = []int32{
-	14, // 0: plaitmq.v1.NewMessage.headers:type_name -> plaitmq.v1.NewMessage.HeadersEntry
-	17, // 1: plaitmq.v1.NewMessage.deliver_at:type_name -> google.protobuf.Timestamp
-	18, // 2: plaitmq.v1.NewMessage.delay:type_name -> google.protobuf.Duration
-	15, // 3: plaitmq.v1.Message.headers:type_name -> plaitmq.v1.Message.HeadersEntry
-	17, // 4: plaitmq.v1.Message.born_at:type_name -> google.protobuf.Timestamp
-	17, // 5: plaitmq.v1.Message.stored_at:type_name -> google.protobuf.Timestamp
-	16, // 6: plaitmq.v1.Sample.headers:type_name -> plaitmq.v1.Sample.HeadersEntry
+	19, // 0: plaitmq.v1.NewMessage.headers:type_name -> plaitmq.v1.NewMessage.HeadersEntry
+	23, // 1: plaitmq.v1.NewMessage.deliver_at:type_name -> google.protobuf.Timestamp
+	24, // 2: plaitmq.v1.NewMessage.delay:type_name -> google.protobuf.Duration
+	20, // 3: plaitmq.v1.Message.headers:type_name -> plaitmq.v1.Message.HeadersEntry
+	23, // 4: plaitmq.v1.Message.born_at:type_name -> google.protobuf.Timestamp
+	23, // 5: plaitmq.v1.Message.stored_at:type_name -> google.protobuf.Timestamp
+	21, // 6: plaitmq.v1.Sample.headers:type_name -> plaitmq.v1.Sample.HeadersEntry
 	0,  // 7: plaitmq.v1.SendRequest.messages:type_name -> plaitmq.v1.NewMessage
-	5,  // 8: plaitmq.v1.SendResponse.receipts:type_name -> plaitmq.v1.Receipt
-	19, // 9: plaitmq.v1.BeginRequest.from:type_name -> plaitmq.v1.Point
-	20, // 10: plaitmq.v1.BeginResponse.positions:type_name -> plaitmq.v1.Position
-	20, // 11: plaitmq.v1.BeginResponse.ends:type_name -> plaitmq.v1.Position
-	20, // 12: plaitmq.v1.ReadRequest.positions:type_name -> plaitmq.v1.Position
-	18, // 13: plaitmq.v1.ReadRequest.wait:type_name -> google.protobuf.Duration
-	1,  // 14: plaitmq.v1.ReadResponse.messages:type_name -> plaitmq.v1.Message
-	20, // 15: plaitmq.v1.ReadResponse.next:type_name -> plaitmq.v1.Position
-	21, // 16: plaitmq.v1.ReadResponse.pause:type_name -> plaitmq.v1.Pause
-	20, // 17: plaitmq.v1.CommitRequest.positions:type_name -> plaitmq.v1.Position
-	20, // 18: plaitmq.v1.CommitResponse.cursors:type_name -> plaitmq.v1.Position
-	20, // 19: plaitmq.v1.QueryRequest.position:type_name -> plaitmq.v1.Position
-	17, // 20: plaitmq.v1.QueryRequest.since:type_name -> google.protobuf.Timestamp
-	17, // 21: plaitmq.v1.QueryRequest.until:type_name -> google.protobuf.Timestamp
-	1,  // 22: plaitmq.v1.QueryResponse.messages:type_name -> plaitmq.v1.Message
-	3,  // 23: plaitmq.v1.MessageService.Send:input_type -> plaitmq.v1.SendRequest
-	6,  // 24: plaitmq.v1.MessageService.Begin:input_type -> plaitmq.v1.BeginRequest
-	8,  // 25: plaitmq.v1.MessageService.Read:input_type -> plaitmq.v1.ReadRequest
-	10, // 26: plaitmq.v1.MessageService.Commit:input_type -> plaitmq.v1.CommitRequest
-	12, // 27: plaitmq.v1.MessageService.Query:input_type -> plaitmq.v1.QueryRequest
-	4,  // 28: plaitmq.v1.MessageService.Send:output_type -> plaitmq.v1.SendResponse
-	7,  // 29: plaitmq.v1.MessageService.Begin:output_type -> plaitmq.v1.BeginResponse
-	9,  // 30: plaitmq.v1.MessageService.Read:output_type -> plaitmq.v1.ReadResponse
-	11, // 31: plaitmq.v1.MessageService.Commit:output_type -> plaitmq.v1.CommitResponse
-	13, // 32: plaitmq.v1.MessageService.Query:output_type -> plaitmq.v1.QueryResponse
-	28, // [28:33] is the sub-list for method output_type
-	23, // [23:28] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	4,  // 8: plaitmq.v1.SendRequest.stamp:type_name -> plaitmq.v1.Stamp
+	4,  // 9: plaitmq.v1.VoidRequest.stamp:type_name -> plaitmq.v1.Stamp
+	22, // 10: plaitmq.v1.RouteResponse.leaders:type_name -> plaitmq.v1.RouteResponse.LeadersEntry
+	10, // 11: plaitmq.v1.SendResponse.receipts:type_name -> plaitmq.v1.Receipt
+	25, // 12: plaitmq.v1.BeginRequest.from:type_name -> plaitmq.v1.Point
+	26, // 13: plaitmq.v1.BeginResponse.positions:type_name -> plaitmq.v1.Position
+	26, // 14: plaitmq.v1.BeginResponse.ends:type_name -> plaitmq.v1.Position
+	26, // 15: plaitmq.v1.ReadRequest.positions:type_name -> plaitmq.v1.Position
+	24, // 16: plaitmq.v1.ReadRequest.wait:type_name -> google.protobuf.Duration
+	1,  // 17: plaitmq.v1.ReadResponse.messages:type_name -> plaitmq.v1.Message
+	26, // 18: plaitmq.v1.ReadResponse.next:type_name -> plaitmq.v1.Position
+	27, // 19: plaitmq.v1.ReadResponse.pause:type_name -> plaitmq.v1.Pause
+	26, // 20: plaitmq.v1.CommitRequest.positions:type_name -> plaitmq.v1.Position
+	26, // 21: plaitmq.v1.CommitResponse.cursors:type_name -> plaitmq.v1.Position
+	26, // 22: plaitmq.v1.QueryRequest.position:type_name -> plaitmq.v1.Position
+	23, // 23: plaitmq.v1.QueryRequest.since:type_name -> google.protobuf.Timestamp
+	23, // 24: plaitmq.v1.QueryRequest.until:type_name -> google.protobuf.Timestamp
+	1,  // 25: plaitmq.v1.QueryResponse.messages:type_name -> plaitmq.v1.Message
+	3,  // 26: plaitmq.v1.MessageService.Send:input_type -> plaitmq.v1.SendRequest
+	7,  // 27: plaitmq.v1.MessageService.Route:input_type -> plaitmq.v1.RouteRequest
+	5,  // 28: plaitmq.v1.MessageService.Void:input_type -> plaitmq.v1.VoidRequest
+	11, // 29: plaitmq.v1.MessageService.Begin:input_type -> plaitmq.v1.BeginRequest
+	13, // 30: plaitmq.v1.MessageService.Read:input_type -> plaitmq.v1.ReadRequest
+	15, // 31: plaitmq.v1.MessageService.Commit:input_type -> plaitmq.v1.CommitRequest
+	17, // 32: plaitmq.v1.MessageService.Query:input_type -> plaitmq.v1.QueryRequest
+	9,  // 33: plaitmq.v1.MessageService.Send:output_type -> plaitmq.v1.SendResponse
+	8,  // 34: plaitmq.v1.MessageService.Route:output_type -> plaitmq.v1.RouteResponse
+	6,  // 35: plaitmq.v1.MessageService.Void:output_type -> plaitmq.v1.VoidResponse
+	12, // 36: plaitmq.v1.MessageService.Begin:output_type -> plaitmq.v1.BeginResponse
+	14, // 37: plaitmq.v1.MessageService.Read:output_type -> plaitmq.v1.ReadResponse
+	16, // 38: plaitmq.v1.MessageService.Commit:output_type -> plaitmq.v1.CommitResponse
+	18, // 39: plaitmq.v1.MessageService.Query:output_type -> plaitmq.v1.QueryResponse
+	33, // [33:40] is the sub-list for method output_type
+	26, // [26:33] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_plaitmq_v1_message_proto_init() }
@@ -1402,14 +1746,12 @@ func file_plaitmq_v1_message_proto_init() {
 	file_plaitmq_v1_group_proto_init()
 	file_plaitmq_v1_position_proto_init()
 	file_plaitmq_v1_message_proto_msgTypes[0].OneofWrappers = []any{
-		(*NewMessage_Queue)(nil),
-		(*NewMessage_OrderKey)(nil),
 		(*NewMessage_DeliverAt)(nil),
 		(*NewMessage_Delay)(nil),
 	}
 	file_plaitmq_v1_message_proto_msgTypes[1].OneofWrappers = []any{}
-	file_plaitmq_v1_message_proto_msgTypes[5].OneofWrappers = []any{}
-	file_plaitmq_v1_message_proto_msgTypes[12].OneofWrappers = []any{
+	file_plaitmq_v1_message_proto_msgTypes[10].OneofWrappers = []any{}
+	file_plaitmq_v1_message_proto_msgTypes[17].OneofWrappers = []any{
 		(*QueryRequest_Key)(nil),
 		(*QueryRequest_Id)(nil),
 		(*QueryRequest_OffsetMessageId)(nil),
@@ -1421,7 +1763,7 @@ func file_plaitmq_v1_message_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_plaitmq_v1_message_proto_rawDesc), len(file_plaitmq_v1_message_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -22,6 +22,112 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type ListNodesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListNodesRequest) Reset() {
+	*x = ListNodesRequest{}
+	mi := &file_plaitmq_v1_node_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListNodesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListNodesRequest) ProtoMessage() {}
+
+func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_plaitmq_v1_node_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
+func (*ListNodesRequest) Descriptor() ([]byte, []int) {
+	return file_plaitmq_v1_node_proto_rawDescGZIP(), []int{0}
+}
+
+type ListNodesResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Cluster uint64                 `protobuf:"fixed64,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// The number of the node that answers, and whether it can serve.
+	Self  uint32 `protobuf:"varint,2,opt,name=self,proto3" json:"self,omitempty"`
+	Ready bool   `protobuf:"varint,3,opt,name=ready,proto3" json:"ready,omitempty"`
+	// HOST:PORT by number.
+	Addresses     map[uint32]string `protobuf:"bytes,4,rep,name=addresses,proto3" json:"addresses,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListNodesResponse) Reset() {
+	*x = ListNodesResponse{}
+	mi := &file_plaitmq_v1_node_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListNodesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListNodesResponse) ProtoMessage() {}
+
+func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_plaitmq_v1_node_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
+func (*ListNodesResponse) Descriptor() ([]byte, []int) {
+	return file_plaitmq_v1_node_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ListNodesResponse) GetCluster() uint64 {
+	if x != nil {
+		return x.Cluster
+	}
+	return 0
+}
+
+func (x *ListNodesResponse) GetSelf() uint32 {
+	if x != nil {
+		return x.Self
+	}
+	return 0
+}
+
+func (x *ListNodesResponse) GetReady() bool {
+	if x != nil {
+		return x.Ready
+	}
+	return false
+}
+
+func (x *ListNodesResponse) GetAddresses() map[uint32]string {
+	if x != nil {
+		return x.Addresses
+	}
+	return nil
+}
+
 type GetStatusRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -30,7 +136,7 @@ type GetStatusRequest struct {
 
 func (x *GetStatusRequest) Reset() {
 	*x = GetStatusRequest{}
-	mi := &file_plaitmq_v1_node_proto_msgTypes[0]
+	mi := &file_plaitmq_v1_node_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -42,7 +148,7 @@ func (x *GetStatusRequest) String() string {
 func (*GetStatusRequest) ProtoMessage() {}
 
 func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_node_proto_msgTypes[0]
+	mi := &file_plaitmq_v1_node_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -55,7 +161,7 @@ func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetStatusRequest) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_node_proto_rawDescGZIP(), []int{0}
+	return file_plaitmq_v1_node_proto_rawDescGZIP(), []int{2}
 }
 
 type GetStatusResponse struct {
@@ -76,7 +182,7 @@ type GetStatusResponse struct {
 
 func (x *GetStatusResponse) Reset() {
 	*x = GetStatusResponse{}
-	mi := &file_plaitmq_v1_node_proto_msgTypes[1]
+	mi := &file_plaitmq_v1_node_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -88,7 +194,7 @@ func (x *GetStatusResponse) String() string {
 func (*GetStatusResponse) ProtoMessage() {}
 
 func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_node_proto_msgTypes[1]
+	mi := &file_plaitmq_v1_node_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -101,7 +207,7 @@ func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusResponse.ProtoReflect.Descriptor instead.
 func (*GetStatusResponse) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_node_proto_rawDescGZIP(), []int{1}
+	return file_plaitmq_v1_node_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *GetStatusResponse) GetVersion() string {
@@ -170,7 +276,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_plaitmq_v1_node_proto_msgTypes[2]
+	mi := &file_plaitmq_v1_node_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -182,7 +288,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_node_proto_msgTypes[2]
+	mi := &file_plaitmq_v1_node_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -195,7 +301,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_node_proto_rawDescGZIP(), []int{2}
+	return file_plaitmq_v1_node_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Usage) GetTopics() int32 {
@@ -260,6 +366,15 @@ const file_plaitmq_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"\x15plaitmq/v1/node.proto\x12\n" +
 	"plaitmq.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15plaitmq/v1/disk.proto\"\x12\n" +
+	"\x10ListNodesRequest\"\xe1\x01\n" +
+	"\x11ListNodesResponse\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\x06R\acluster\x12\x12\n" +
+	"\x04self\x18\x02 \x01(\rR\x04self\x12\x14\n" +
+	"\x05ready\x18\x03 \x01(\bR\x05ready\x12J\n" +
+	"\taddresses\x18\x04 \x03(\v2,.plaitmq.v1.ListNodesResponse.AddressesEntryR\taddresses\x1a<\n" +
+	"\x0eAddressesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\rR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x12\n" +
 	"\x10GetStatusRequest\"\x9c\x02\n" +
 	"\x11GetStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x129\n" +
@@ -279,9 +394,10 @@ const file_plaitmq_v1_node_proto_rawDesc = "" +
 	"\vmessages_in\x18\x06 \x01(\x04R\n" +
 	"messagesIn\x12!\n" +
 	"\fmessages_out\x18\a \x01(\x04R\vmessagesOut\x12&\n" +
-	"\x0fdisk_used_ratio\x18\b \x01(\x01R\rdiskUsedRatio2\\\n" +
+	"\x0fdisk_used_ratio\x18\b \x01(\x01R\rdiskUsedRatio2\xab\x01\n" +
 	"\vNodeService\x12M\n" +
-	"\tGetStatus\x12\x1c.plaitmq.v1.GetStatusRequest\x1a\x1d.plaitmq.v1.GetStatusResponse\"\x03\x90\x02\x01B5Z3github.com/plaitmq/plaitmq/api/plaitmq/v1;plaitmqv1b\x06proto3"
+	"\tGetStatus\x12\x1c.plaitmq.v1.GetStatusRequest\x1a\x1d.plaitmq.v1.GetStatusResponse\"\x03\x90\x02\x01\x12M\n" +
+	"\tListNodes\x12\x1c.plaitmq.v1.ListNodesRequest\x1a\x1d.plaitmq.v1.ListNodesResponse\"\x03\x90\x02\x01B5Z3github.com/plaitmq/plaitmq/api/plaitmq/v1;plaitmqv1b\x06proto3"
 
 var (
 	file_plaitmq_v1_node_proto_rawDescOnce sync.Once
@@ -295,26 +411,32 @@ func file_plaitmq_v1_node_proto_rawDescGZIP() []byte {
 	return file_plaitmq_v1_node_proto_rawDescData
 }
 
-var file_plaitmq_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_plaitmq_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_plaitmq_v1_node_proto_goTypes = []any{
-	(*GetStatusRequest)(nil),      // 0: plaitmq.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),     // 1: plaitmq.v1.GetStatusResponse
-	(*Usage)(nil),                 // 2: plaitmq.v1.Usage
-	(*timestamppb.Timestamp)(nil), // 3: google.protobuf.Timestamp
-	(*DiskAlert)(nil),             // 4: plaitmq.v1.DiskAlert
+	(*ListNodesRequest)(nil),      // 0: plaitmq.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),     // 1: plaitmq.v1.ListNodesResponse
+	(*GetStatusRequest)(nil),      // 2: plaitmq.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),     // 3: plaitmq.v1.GetStatusResponse
+	(*Usage)(nil),                 // 4: plaitmq.v1.Usage
+	nil,                           // 5: plaitmq.v1.ListNodesResponse.AddressesEntry
+	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
+	(*DiskAlert)(nil),             // 7: plaitmq.v1.DiskAlert
 }
 var file_plaitmq_v1_node_proto_depIdxs = []int32{
-	3, // 0: plaitmq.v1.GetStatusResponse.started_at:type_name -> google.protobuf.Timestamp
-	2, // 1: plaitmq.v1.GetStatusResponse.usage:type_name -> plaitmq.v1.Usage
-	4, // 2: plaitmq.v1.GetStatusResponse.alerts:type_name -> plaitmq.v1.DiskAlert
-	3, // 3: plaitmq.v1.Usage.oldest_stored_at:type_name -> google.protobuf.Timestamp
-	0, // 4: plaitmq.v1.NodeService.GetStatus:input_type -> plaitmq.v1.GetStatusRequest
-	1, // 5: plaitmq.v1.NodeService.GetStatus:output_type -> plaitmq.v1.GetStatusResponse
-	5, // [5:6] is the sub-list for method output_type
-	4, // [4:5] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	5, // 0: plaitmq.v1.ListNodesResponse.addresses:type_name -> plaitmq.v1.ListNodesResponse.AddressesEntry
+	6, // 1: plaitmq.v1.GetStatusResponse.started_at:type_name -> google.protobuf.Timestamp
+	4, // 2: plaitmq.v1.GetStatusResponse.usage:type_name -> plaitmq.v1.Usage
+	7, // 3: plaitmq.v1.GetStatusResponse.alerts:type_name -> plaitmq.v1.DiskAlert
+	6, // 4: plaitmq.v1.Usage.oldest_stored_at:type_name -> google.protobuf.Timestamp
+	2, // 5: plaitmq.v1.NodeService.GetStatus:input_type -> plaitmq.v1.GetStatusRequest
+	0, // 6: plaitmq.v1.NodeService.ListNodes:input_type -> plaitmq.v1.ListNodesRequest
+	3, // 7: plaitmq.v1.NodeService.GetStatus:output_type -> plaitmq.v1.GetStatusResponse
+	1, // 8: plaitmq.v1.NodeService.ListNodes:output_type -> plaitmq.v1.ListNodesResponse
+	7, // [7:9] is the sub-list for method output_type
+	5, // [5:7] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_plaitmq_v1_node_proto_init() }
@@ -329,7 +451,7 @@ func file_plaitmq_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_plaitmq_v1_node_proto_rawDesc), len(file_plaitmq_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   3,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

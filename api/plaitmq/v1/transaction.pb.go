@@ -767,6 +767,299 @@ func (x *TransactionOutcome) GetError() string {
 	return ""
 }
 
+type DecideRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	TransactionId string                 `protobuf:"bytes,1,opt,name=transaction_id,json=transactionId,proto3" json:"transaction_id,omitempty"`
+	ProducerGroup string                 `protobuf:"bytes,2,opt,name=producer_group,json=producerGroup,proto3" json:"producer_group,omitempty"`
+	// Types that are valid to be assigned to Verdict:
+	//
+	//	*DecideRequest_Commit
+	//	*DecideRequest_RollBack
+	Verdict isDecideRequest_Verdict `protobuf_oneof:"verdict"`
+	// It answers a check. The local transaction may still be running, so a rollback counts only once the message is old enough.
+	FromCheck     bool `protobuf:"varint,5,opt,name=from_check,json=fromCheck,proto3" json:"from_check,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DecideRequest) Reset() {
+	*x = DecideRequest{}
+	mi := &file_plaitmq_v1_transaction_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DecideRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DecideRequest) ProtoMessage() {}
+
+func (x *DecideRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_plaitmq_v1_transaction_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DecideRequest.ProtoReflect.Descriptor instead.
+func (*DecideRequest) Descriptor() ([]byte, []int) {
+	return file_plaitmq_v1_transaction_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *DecideRequest) GetTransactionId() string {
+	if x != nil {
+		return x.TransactionId
+	}
+	return ""
+}
+
+func (x *DecideRequest) GetProducerGroup() string {
+	if x != nil {
+		return x.ProducerGroup
+	}
+	return ""
+}
+
+func (x *DecideRequest) GetVerdict() isDecideRequest_Verdict {
+	if x != nil {
+		return x.Verdict
+	}
+	return nil
+}
+
+func (x *DecideRequest) GetCommit() bool {
+	if x != nil {
+		if x, ok := x.Verdict.(*DecideRequest_Commit); ok {
+			return x.Commit
+		}
+	}
+	return false
+}
+
+func (x *DecideRequest) GetRollBack() bool {
+	if x != nil {
+		if x, ok := x.Verdict.(*DecideRequest_RollBack); ok {
+			return x.RollBack
+		}
+	}
+	return false
+}
+
+func (x *DecideRequest) GetFromCheck() bool {
+	if x != nil {
+		return x.FromCheck
+	}
+	return false
+}
+
+type isDecideRequest_Verdict interface {
+	isDecideRequest_Verdict()
+}
+
+type DecideRequest_Commit struct {
+	Commit bool `protobuf:"varint,3,opt,name=commit,proto3,oneof"`
+}
+
+type DecideRequest_RollBack struct {
+	RollBack bool `protobuf:"varint,4,opt,name=roll_back,json=rollBack,proto3,oneof"`
+}
+
+func (*DecideRequest_Commit) isDecideRequest_Verdict() {}
+
+func (*DecideRequest_RollBack) isDecideRequest_Verdict() {}
+
+type DecideResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DecideResponse) Reset() {
+	*x = DecideResponse{}
+	mi := &file_plaitmq_v1_transaction_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DecideResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DecideResponse) ProtoMessage() {}
+
+func (x *DecideResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_plaitmq_v1_transaction_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DecideResponse.ProtoReflect.Descriptor instead.
+func (*DecideResponse) Descriptor() ([]byte, []int) {
+	return file_plaitmq_v1_transaction_proto_rawDescGZIP(), []int{10}
+}
+
+type AwaitChecksRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	ProducerGroup string                 `protobuf:"bytes,1,opt,name=producer_group,json=producerGroup,proto3" json:"producer_group,omitempty"`
+	// Up to 30 seconds.
+	Wait          *durationpb.Duration `protobuf:"bytes,2,opt,name=wait,proto3" json:"wait,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AwaitChecksRequest) Reset() {
+	*x = AwaitChecksRequest{}
+	mi := &file_plaitmq_v1_transaction_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AwaitChecksRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AwaitChecksRequest) ProtoMessage() {}
+
+func (x *AwaitChecksRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_plaitmq_v1_transaction_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AwaitChecksRequest.ProtoReflect.Descriptor instead.
+func (*AwaitChecksRequest) Descriptor() ([]byte, []int) {
+	return file_plaitmq_v1_transaction_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *AwaitChecksRequest) GetProducerGroup() string {
+	if x != nil {
+		return x.ProducerGroup
+	}
+	return ""
+}
+
+func (x *AwaitChecksRequest) GetWait() *durationpb.Duration {
+	if x != nil {
+		return x.Wait
+	}
+	return nil
+}
+
+type AwaitChecksResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Checks        []*Check               `protobuf:"bytes,1,rep,name=checks,proto3" json:"checks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AwaitChecksResponse) Reset() {
+	*x = AwaitChecksResponse{}
+	mi := &file_plaitmq_v1_transaction_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AwaitChecksResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AwaitChecksResponse) ProtoMessage() {}
+
+func (x *AwaitChecksResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_plaitmq_v1_transaction_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AwaitChecksResponse.ProtoReflect.Descriptor instead.
+func (*AwaitChecksResponse) Descriptor() ([]byte, []int) {
+	return file_plaitmq_v1_transaction_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *AwaitChecksResponse) GetChecks() []*Check {
+	if x != nil {
+		return x.Checks
+	}
+	return nil
+}
+
+type Check struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	TransactionId string                 `protobuf:"bytes,1,opt,name=transaction_id,json=transactionId,proto3" json:"transaction_id,omitempty"`
+	// Its offset means nothing.
+	Message       *Message `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Check) Reset() {
+	*x = Check{}
+	mi := &file_plaitmq_v1_transaction_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Check) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Check) ProtoMessage() {}
+
+func (x *Check) ProtoReflect() protoreflect.Message {
+	mi := &file_plaitmq_v1_transaction_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Check.ProtoReflect.Descriptor instead.
+func (*Check) Descriptor() ([]byte, []int) {
+	return file_plaitmq_v1_transaction_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Check) GetTransactionId() string {
+	if x != nil {
+		return x.TransactionId
+	}
+	return ""
+}
+
+func (x *Check) GetMessage() *Message {
+	if x != nil {
+		return x.Message
+	}
+	return nil
+}
+
 var File_plaitmq_v1_transaction_proto protoreflect.FileDescriptor
 
 const file_plaitmq_v1_transaction_proto_rawDesc = "" +
@@ -829,11 +1122,30 @@ const file_plaitmq_v1_transaction_proto_rawDesc = "" +
 	"\aoutcome\x18\x02 \x01(\tR\aoutcome\x12\x0e\n" +
 	"\x02ok\x18\x03 \x01(\bR\x02ok\x129\n" +
 	"\vtransaction\x18\x04 \x01(\v2\x17.plaitmq.v1.TransactionR\vtransaction\x12\x14\n" +
-	"\x05error\x18\x05 \x01(\tR\x05error2\xc1\x02\n" +
+	"\x05error\x18\x05 \x01(\tR\x05error\"\xc0\x01\n" +
+	"\rDecideRequest\x12%\n" +
+	"\x0etransaction_id\x18\x01 \x01(\tR\rtransactionId\x12%\n" +
+	"\x0eproducer_group\x18\x02 \x01(\tR\rproducerGroup\x12\x18\n" +
+	"\x06commit\x18\x03 \x01(\bH\x00R\x06commit\x12\x1d\n" +
+	"\troll_back\x18\x04 \x01(\bH\x00R\brollBack\x12\x1d\n" +
+	"\n" +
+	"from_check\x18\x05 \x01(\bR\tfromCheckB\t\n" +
+	"\averdict\"\x10\n" +
+	"\x0eDecideResponse\"j\n" +
+	"\x12AwaitChecksRequest\x12%\n" +
+	"\x0eproducer_group\x18\x01 \x01(\tR\rproducerGroup\x12-\n" +
+	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"@\n" +
+	"\x13AwaitChecksResponse\x12)\n" +
+	"\x06checks\x18\x01 \x03(\v2\x11.plaitmq.v1.CheckR\x06checks\"]\n" +
+	"\x05Check\x12%\n" +
+	"\x0etransaction_id\x18\x01 \x01(\tR\rtransactionId\x12-\n" +
+	"\amessage\x18\x02 \x01(\v2\x13.plaitmq.v1.MessageR\amessage2\xd2\x03\n" +
 	"\x12TransactionService\x12b\n" +
 	"\x10ListTransactions\x12#.plaitmq.v1.ListTransactionsRequest\x1a$.plaitmq.v1.ListTransactionsResponse\"\x03\x90\x02\x01\x12b\n" +
 	"\x10FindTransactions\x12#.plaitmq.v1.FindTransactionsRequest\x1a$.plaitmq.v1.FindTransactionsResponse\"\x03\x90\x02\x01\x12c\n" +
-	"\x12SettleTransactions\x12%.plaitmq.v1.SettleTransactionsRequest\x1a&.plaitmq.v1.SettleTransactionsResponseB5Z3github.com/plaitmq/plaitmq/api/plaitmq/v1;plaitmqv1b\x06proto3"
+	"\x12SettleTransactions\x12%.plaitmq.v1.SettleTransactionsRequest\x1a&.plaitmq.v1.SettleTransactionsResponse\x12?\n" +
+	"\x06Decide\x12\x19.plaitmq.v1.DecideRequest\x1a\x1a.plaitmq.v1.DecideResponse\x12N\n" +
+	"\vAwaitChecks\x12\x1e.plaitmq.v1.AwaitChecksRequest\x1a\x1f.plaitmq.v1.AwaitChecksResponseB5Z3github.com/plaitmq/plaitmq/api/plaitmq/v1;plaitmqv1b\x06proto3"
 
 var (
 	file_plaitmq_v1_transaction_proto_rawDescOnce sync.Once
@@ -847,7 +1159,7 @@ func file_plaitmq_v1_transaction_proto_rawDescGZIP() []byte {
 	return file_plaitmq_v1_transaction_proto_rawDescData
 }
 
-var file_plaitmq_v1_transaction_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_plaitmq_v1_transaction_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_plaitmq_v1_transaction_proto_goTypes = []any{
 	(*Transaction)(nil),                // 0: plaitmq.v1.Transaction
 	(*TransactionFilter)(nil),          // 1: plaitmq.v1.TransactionFilter
@@ -858,35 +1170,48 @@ var file_plaitmq_v1_transaction_proto_goTypes = []any{
 	(*SettleTransactionsRequest)(nil),  // 6: plaitmq.v1.SettleTransactionsRequest
 	(*SettleTransactionsResponse)(nil), // 7: plaitmq.v1.SettleTransactionsResponse
 	(*TransactionOutcome)(nil),         // 8: plaitmq.v1.TransactionOutcome
-	(*timestamppb.Timestamp)(nil),      // 9: google.protobuf.Timestamp
-	(*Position)(nil),                   // 10: plaitmq.v1.Position
-	(*Sample)(nil),                     // 11: plaitmq.v1.Sample
-	(*durationpb.Duration)(nil),        // 12: google.protobuf.Duration
+	(*DecideRequest)(nil),              // 9: plaitmq.v1.DecideRequest
+	(*DecideResponse)(nil),             // 10: plaitmq.v1.DecideResponse
+	(*AwaitChecksRequest)(nil),         // 11: plaitmq.v1.AwaitChecksRequest
+	(*AwaitChecksResponse)(nil),        // 12: plaitmq.v1.AwaitChecksResponse
+	(*Check)(nil),                      // 13: plaitmq.v1.Check
+	(*timestamppb.Timestamp)(nil),      // 14: google.protobuf.Timestamp
+	(*Position)(nil),                   // 15: plaitmq.v1.Position
+	(*Sample)(nil),                     // 16: plaitmq.v1.Sample
+	(*durationpb.Duration)(nil),        // 17: google.protobuf.Duration
+	(*Message)(nil),                    // 18: plaitmq.v1.Message
 }
 var file_plaitmq_v1_transaction_proto_depIdxs = []int32{
-	9,  // 0: plaitmq.v1.Transaction.started_at:type_name -> google.protobuf.Timestamp
-	9,  // 1: plaitmq.v1.Transaction.due_at:type_name -> google.protobuf.Timestamp
-	9,  // 2: plaitmq.v1.Transaction.ended_at:type_name -> google.protobuf.Timestamp
-	10, // 3: plaitmq.v1.Transaction.position:type_name -> plaitmq.v1.Position
-	11, // 4: plaitmq.v1.Transaction.message:type_name -> plaitmq.v1.Sample
-	12, // 5: plaitmq.v1.TransactionFilter.older_than:type_name -> google.protobuf.Duration
+	14, // 0: plaitmq.v1.Transaction.started_at:type_name -> google.protobuf.Timestamp
+	14, // 1: plaitmq.v1.Transaction.due_at:type_name -> google.protobuf.Timestamp
+	14, // 2: plaitmq.v1.Transaction.ended_at:type_name -> google.protobuf.Timestamp
+	15, // 3: plaitmq.v1.Transaction.position:type_name -> plaitmq.v1.Position
+	16, // 4: plaitmq.v1.Transaction.message:type_name -> plaitmq.v1.Sample
+	17, // 5: plaitmq.v1.TransactionFilter.older_than:type_name -> google.protobuf.Duration
 	1,  // 6: plaitmq.v1.ListTransactionsRequest.filter:type_name -> plaitmq.v1.TransactionFilter
 	0,  // 7: plaitmq.v1.ListTransactionsResponse.transactions:type_name -> plaitmq.v1.Transaction
 	0,  // 8: plaitmq.v1.FindTransactionsResponse.transactions:type_name -> plaitmq.v1.Transaction
 	1,  // 9: plaitmq.v1.SettleTransactionsRequest.filter:type_name -> plaitmq.v1.TransactionFilter
 	8,  // 10: plaitmq.v1.SettleTransactionsResponse.outcomes:type_name -> plaitmq.v1.TransactionOutcome
 	0,  // 11: plaitmq.v1.TransactionOutcome.transaction:type_name -> plaitmq.v1.Transaction
-	2,  // 12: plaitmq.v1.TransactionService.ListTransactions:input_type -> plaitmq.v1.ListTransactionsRequest
-	4,  // 13: plaitmq.v1.TransactionService.FindTransactions:input_type -> plaitmq.v1.FindTransactionsRequest
-	6,  // 14: plaitmq.v1.TransactionService.SettleTransactions:input_type -> plaitmq.v1.SettleTransactionsRequest
-	3,  // 15: plaitmq.v1.TransactionService.ListTransactions:output_type -> plaitmq.v1.ListTransactionsResponse
-	5,  // 16: plaitmq.v1.TransactionService.FindTransactions:output_type -> plaitmq.v1.FindTransactionsResponse
-	7,  // 17: plaitmq.v1.TransactionService.SettleTransactions:output_type -> plaitmq.v1.SettleTransactionsResponse
-	15, // [15:18] is the sub-list for method output_type
-	12, // [12:15] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	17, // 12: plaitmq.v1.AwaitChecksRequest.wait:type_name -> google.protobuf.Duration
+	13, // 13: plaitmq.v1.AwaitChecksResponse.checks:type_name -> plaitmq.v1.Check
+	18, // 14: plaitmq.v1.Check.message:type_name -> plaitmq.v1.Message
+	2,  // 15: plaitmq.v1.TransactionService.ListTransactions:input_type -> plaitmq.v1.ListTransactionsRequest
+	4,  // 16: plaitmq.v1.TransactionService.FindTransactions:input_type -> plaitmq.v1.FindTransactionsRequest
+	6,  // 17: plaitmq.v1.TransactionService.SettleTransactions:input_type -> plaitmq.v1.SettleTransactionsRequest
+	9,  // 18: plaitmq.v1.TransactionService.Decide:input_type -> plaitmq.v1.DecideRequest
+	11, // 19: plaitmq.v1.TransactionService.AwaitChecks:input_type -> plaitmq.v1.AwaitChecksRequest
+	3,  // 20: plaitmq.v1.TransactionService.ListTransactions:output_type -> plaitmq.v1.ListTransactionsResponse
+	5,  // 21: plaitmq.v1.TransactionService.FindTransactions:output_type -> plaitmq.v1.FindTransactionsResponse
+	7,  // 22: plaitmq.v1.TransactionService.SettleTransactions:output_type -> plaitmq.v1.SettleTransactionsResponse
+	10, // 23: plaitmq.v1.TransactionService.Decide:output_type -> plaitmq.v1.DecideResponse
+	12, // 24: plaitmq.v1.TransactionService.AwaitChecks:output_type -> plaitmq.v1.AwaitChecksResponse
+	20, // [20:25] is the sub-list for method output_type
+	15, // [15:20] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_plaitmq_v1_transaction_proto_init() }
@@ -901,13 +1226,17 @@ func file_plaitmq_v1_transaction_proto_init() {
 		(*SettleTransactionsRequest_Commit)(nil),
 		(*SettleTransactionsRequest_RollBack)(nil),
 	}
+	file_plaitmq_v1_transaction_proto_msgTypes[9].OneofWrappers = []any{
+		(*DecideRequest_Commit)(nil),
+		(*DecideRequest_RollBack)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_plaitmq_v1_transaction_proto_rawDesc), len(file_plaitmq_v1_transaction_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -17,6 +17,9 @@ import (
 // CodecNames has each codec at its number, as a topic's compression.type spells it.
 var CodecNames = []string{codecNone: "uncompressed", codecGzip: "gzip", codecSnappy: "snappy", codecLZ4: "lz4", codecZstd: "zstd"}
 
+// CodecAttribute is the setting in which a topic names a codec for its batches.
+const CodecAttribute = "compression.type"
+
 // Recompress gives the record that was just accepted the codec of that name. Any other
 // name leaves the producer's. The record then borrows its body from the reader.
 func (reader *Reader) Recompress(r *message.Record, codecName string) error {

@@ -176,6 +176,7 @@ type Command struct {
 	//	*Command_Settle
 	//	*Command_ForgetHolds
 	//	*Command_ClaimIds
+	//	*Command_VoidStamp
 	//	*Command_SetCleaning
 	//	*Command_Leases
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
@@ -328,6 +329,15 @@ func (x *Command) GetClaimIds() *ClaimIDs {
 	return nil
 }
 
+func (x *Command) GetVoidStamp() *VoidStamp {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_VoidStamp); ok {
+			return x.VoidStamp
+		}
+	}
+	return nil
+}
+
 func (x *Command) GetSetCleaning() *SetCleaning {
 	if x != nil {
 		if x, ok := x.Kind.(*Command_SetCleaning); ok {
@@ -398,6 +408,10 @@ type Command_ClaimIds struct {
 	ClaimIds *ClaimIDs `protobuf:"bytes,22,opt,name=claim_ids,json=claimIds,proto3,oneof"`
 }
 
+type Command_VoidStamp struct {
+	VoidStamp *VoidStamp `protobuf:"bytes,23,opt,name=void_stamp,json=voidStamp,proto3,oneof"`
+}
+
 type Command_SetCleaning struct {
 	SetCleaning *SetCleaning `protobuf:"bytes,30,opt,name=set_cleaning,json=setCleaning,proto3,oneof"`
 }
@@ -429,6 +443,8 @@ func (*Command_Settle) isCommand_Kind() {}
 func (*Command_ForgetHolds) isCommand_Kind() {}
 
 func (*Command_ClaimIds) isCommand_Kind() {}
+
+func (*Command_VoidStamp) isCommand_Kind() {}
 
 func (*Command_SetCleaning) isCommand_Kind() {}
 
@@ -1976,6 +1992,147 @@ func (x *ProducerState) GetRecent() []*ProducerState_Record {
 	return nil
 }
 
+// VoidStamp keeps a stamp from storing anything from now on. It answers with the source's
+// highest number, or a reason, and with how many records that number stored.
+type VoidStamp struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Scope         uint64                 `protobuf:"varint,1,opt,name=scope,proto3" json:"scope,omitempty"`
+	Source        uint64                 `protobuf:"fixed64,2,opt,name=source,proto3" json:"source,omitempty"`
+	Number        int64                  `protobuf:"varint,3,opt,name=number,proto3" json:"number,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VoidStamp) Reset() {
+	*x = VoidStamp{}
+	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VoidStamp) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VoidStamp) ProtoMessage() {}
+
+func (x *VoidStamp) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VoidStamp.ProtoReflect.Descriptor instead.
+func (*VoidStamp) Descriptor() ([]byte, []int) {
+	return file_internal_shard_shardpb_shard_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *VoidStamp) GetScope() uint64 {
+	if x != nil {
+		return x.Scope
+	}
+	return 0
+}
+
+func (x *VoidStamp) GetSource() uint64 {
+	if x != nil {
+		return x.Source
+	}
+	return 0
+}
+
+func (x *VoidStamp) GetNumber() int64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+// SourceState is the last stamp of a source.
+type SourceState struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Number int64                  `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	// Of its append, for a repeat. There are none if it was voided first.
+	Results  []int64 `protobuf:"varint,2,rep,packed,name=results,proto3" json:"results,omitempty"`
+	Lasting  bool    `protobuf:"varint,3,opt,name=lasting,proto3" json:"lasting,omitempty"`
+	UsedAtMs int64   `protobuf:"varint,4,opt,name=used_at_ms,json=usedAtMs,proto3" json:"used_at_ms,omitempty"`
+	// Orders a shard's sources by their last stamp.
+	Turn          uint64 `protobuf:"varint,5,opt,name=turn,proto3" json:"turn,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SourceState) Reset() {
+	*x = SourceState{}
+	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SourceState) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SourceState) ProtoMessage() {}
+
+func (x *SourceState) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SourceState.ProtoReflect.Descriptor instead.
+func (*SourceState) Descriptor() ([]byte, []int) {
+	return file_internal_shard_shardpb_shard_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *SourceState) GetNumber() int64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *SourceState) GetResults() []int64 {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+func (x *SourceState) GetLasting() bool {
+	if x != nil {
+		return x.Lasting
+	}
+	return false
+}
+
+func (x *SourceState) GetUsedAtMs() int64 {
+	if x != nil {
+		return x.UsedAtMs
+	}
+	return 0
+}
+
+func (x *SourceState) GetTurn() uint64 {
+	if x != nil {
+		return x.Turn
+	}
+	return 0
+}
+
 type SegmentState struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How many spans point into the segment; at 0 it can go.
@@ -1992,7 +2149,7 @@ type SegmentState struct {
 
 func (x *SegmentState) Reset() {
 	*x = SegmentState{}
-	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[24]
+	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2004,7 +2161,7 @@ func (x *SegmentState) String() string {
 func (*SegmentState) ProtoMessage() {}
 
 func (x *SegmentState) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[24]
+	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2017,7 +2174,7 @@ func (x *SegmentState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SegmentState.ProtoReflect.Descriptor instead.
 func (*SegmentState) Descriptor() ([]byte, []int) {
-	return file_internal_shard_shardpb_shard_proto_rawDescGZIP(), []int{24}
+	return file_internal_shard_shardpb_shard_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *SegmentState) GetSpans() int64 {
@@ -2056,8 +2213,10 @@ func (x *SegmentState) GetPackBytes() int64 {
 }
 
 type ShardState struct {
-	state   protoimpl.MessageState `protogen:"open.v1"`
-	ClockMs int64                  `protobuf:"varint,1,opt,name=clock_ms,json=clockMs,proto3" json:"clock_ms,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The last SourceState.turn that was given.
+	LastStampTurn uint64 `protobuf:"varint,15,opt,name=last_stamp_turn,json=lastStampTurn,proto3" json:"last_stamp_turn,omitempty"`
+	ClockMs       int64  `protobuf:"varint,1,opt,name=clock_ms,json=clockMs,proto3" json:"clock_ms,omitempty"`
 	// Ascending pairs: the first id of a range, and one past its last.
 	DroppedQueues []uint64 `protobuf:"varint,2,rep,packed,name=dropped_queues,json=droppedQueues,proto3" json:"dropped_queues,omitempty"`
 	DroppedGroups []uint64 `protobuf:"varint,3,rep,packed,name=dropped_groups,json=droppedGroups,proto3" json:"dropped_groups,omitempty"`
@@ -2069,7 +2228,7 @@ type ShardState struct {
 
 func (x *ShardState) Reset() {
 	*x = ShardState{}
-	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[25]
+	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2081,7 +2240,7 @@ func (x *ShardState) String() string {
 func (*ShardState) ProtoMessage() {}
 
 func (x *ShardState) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[25]
+	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2094,7 +2253,14 @@ func (x *ShardState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardState.ProtoReflect.Descriptor instead.
 func (*ShardState) Descriptor() ([]byte, []int) {
-	return file_internal_shard_shardpb_shard_proto_rawDescGZIP(), []int{25}
+	return file_internal_shard_shardpb_shard_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *ShardState) GetLastStampTurn() uint64 {
+	if x != nil {
+		return x.LastStampTurn
+	}
+	return 0
 }
 
 func (x *ShardState) GetClockMs() int64 {
@@ -2138,7 +2304,7 @@ type Origin struct {
 
 func (x *Origin) Reset() {
 	*x = Origin{}
-	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[26]
+	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2150,7 +2316,7 @@ func (x *Origin) String() string {
 func (*Origin) ProtoMessage() {}
 
 func (x *Origin) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[26]
+	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2163,7 +2329,7 @@ func (x *Origin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Origin.ProtoReflect.Descriptor instead.
 func (*Origin) Descriptor() ([]byte, []int) {
-	return file_internal_shard_shardpb_shard_proto_rawDescGZIP(), []int{26}
+	return file_internal_shard_shardpb_shard_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Origin) GetId() uint64 {
@@ -2198,7 +2364,7 @@ type SetCursors_Cursor struct {
 
 func (x *SetCursors_Cursor) Reset() {
 	*x = SetCursors_Cursor{}
-	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[27]
+	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2210,7 +2376,7 @@ func (x *SetCursors_Cursor) String() string {
 func (*SetCursors_Cursor) ProtoMessage() {}
 
 func (x *SetCursors_Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[27]
+	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2257,7 +2423,7 @@ type Lock_Claim struct {
 
 func (x *Lock_Claim) Reset() {
 	*x = Lock_Claim{}
-	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[28]
+	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2269,7 +2435,7 @@ func (x *Lock_Claim) String() string {
 func (*Lock_Claim) ProtoMessage() {}
 
 func (x *Lock_Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[28]
+	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2309,7 +2475,7 @@ type Trim_Reader struct {
 
 func (x *Trim_Reader) Reset() {
 	*x = Trim_Reader{}
-	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[29]
+	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2321,7 +2487,7 @@ func (x *Trim_Reader) String() string {
 func (*Trim_Reader) ProtoMessage() {}
 
 func (x *Trim_Reader) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[29]
+	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2362,7 +2528,7 @@ type CommitOffsets_Item struct {
 
 func (x *CommitOffsets_Item) Reset() {
 	*x = CommitOffsets_Item{}
-	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[32]
+	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2374,7 +2540,7 @@ func (x *CommitOffsets_Item) String() string {
 func (*CommitOffsets_Item) ProtoMessage() {}
 
 func (x *CommitOffsets_Item) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[32]
+	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2423,7 +2589,7 @@ type Settle_Item struct {
 
 func (x *Settle_Item) Reset() {
 	*x = Settle_Item{}
-	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[33]
+	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2435,7 +2601,7 @@ func (x *Settle_Item) String() string {
 func (*Settle_Item) ProtoMessage() {}
 
 func (x *Settle_Item) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[33]
+	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2518,7 +2684,7 @@ type ForgetHolds_Range struct {
 
 func (x *ForgetHolds_Range) Reset() {
 	*x = ForgetHolds_Range{}
-	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[34]
+	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2530,7 +2696,7 @@ func (x *ForgetHolds_Range) String() string {
 func (*ForgetHolds_Range) ProtoMessage() {}
 
 func (x *ForgetHolds_Range) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[34]
+	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2579,7 +2745,7 @@ type Cleaning_Tombstones struct {
 
 func (x *Cleaning_Tombstones) Reset() {
 	*x = Cleaning_Tombstones{}
-	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[36]
+	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2591,7 +2757,7 @@ func (x *Cleaning_Tombstones) String() string {
 func (*Cleaning_Tombstones) ProtoMessage() {}
 
 func (x *Cleaning_Tombstones) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[36]
+	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2632,7 +2798,7 @@ type ProducerState_Record struct {
 
 func (x *ProducerState_Record) Reset() {
 	*x = ProducerState_Record{}
-	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[37]
+	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2644,7 +2810,7 @@ func (x *ProducerState_Record) String() string {
 func (*ProducerState_Record) ProtoMessage() {}
 
 func (x *ProducerState_Record) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[37]
+	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2691,7 +2857,7 @@ type Origin_Outcome struct {
 
 func (x *Origin_Outcome) Reset() {
 	*x = Origin_Outcome{}
-	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[38]
+	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2703,7 +2869,7 @@ func (x *Origin_Outcome) String() string {
 func (*Origin_Outcome) ProtoMessage() {}
 
 func (x *Origin_Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[38]
+	mi := &file_internal_shard_shardpb_shard_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2716,7 +2882,7 @@ func (x *Origin_Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Origin_Outcome.ProtoReflect.Descriptor instead.
 func (*Origin_Outcome) Descriptor() ([]byte, []int) {
-	return file_internal_shard_shardpb_shard_proto_rawDescGZIP(), []int{26, 0}
+	return file_internal_shard_shardpb_shard_proto_rawDescGZIP(), []int{28, 0}
 }
 
 func (x *Origin_Outcome) GetSequence() uint64 {
@@ -2737,7 +2903,7 @@ var File_internal_shard_shardpb_shard_proto protoreflect.FileDescriptor
 
 const file_internal_shard_shardpb_shard_proto_rawDesc = "" +
 	"\n" +
-	"\"internal/shard/shardpb/shard.proto\x12\rplaitmq.shard\x1a\"internal/shard/shardpb/lease.proto\"\x94\x06\n" +
+	"\"internal/shard/shardpb/shard.proto\x12\rplaitmq.shard\x1a\"internal/shard/shardpb/lease.proto\"\xcf\x06\n" +
 	"\aCommand\x12<\n" +
 	"\vset_cursors\x18\x01 \x01(\v2\x19.plaitmq.shard.SetCursorsH\x00R\n" +
 	"setCursors\x12)\n" +
@@ -2754,7 +2920,9 @@ const file_internal_shard_shardpb_shard_proto_rawDesc = "" +
 	"\x0ecommit_offsets\x18\f \x01(\v2\x1c.plaitmq.shard.CommitOffsetsH\x00R\rcommitOffsets\x12/\n" +
 	"\x06settle\x18\x14 \x01(\v2\x15.plaitmq.shard.SettleH\x00R\x06settle\x12?\n" +
 	"\fforget_holds\x18\x15 \x01(\v2\x1a.plaitmq.shard.ForgetHoldsH\x00R\vforgetHolds\x126\n" +
-	"\tclaim_ids\x18\x16 \x01(\v2\x17.plaitmq.shard.ClaimIDsH\x00R\bclaimIds\x12?\n" +
+	"\tclaim_ids\x18\x16 \x01(\v2\x17.plaitmq.shard.ClaimIDsH\x00R\bclaimIds\x129\n" +
+	"\n" +
+	"void_stamp\x18\x17 \x01(\v2\x18.plaitmq.shard.VoidStampH\x00R\tvoidStamp\x12?\n" +
 	"\fset_cleaning\x18\x1e \x01(\v2\x1a.plaitmq.shard.SetCleaningH\x00R\vsetCleaning\x12/\n" +
 	"\x06leases\x18( \x01(\v2\x15.plaitmq.shard.LeasesH\x00R\x06leasesB\x06\n" +
 	"\x04kind\"\x8c\x02\n" +
@@ -2949,7 +3117,18 @@ const file_internal_shard_shardpb_shard_proto_rawDesc = "" +
 	"\x06Record\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x05R\bsequence\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\x12\x16\n" +
-	"\x06offset\x18\x03 \x01(\x03R\x06offset\"\xba\x01\n" +
+	"\x06offset\x18\x03 \x01(\x03R\x06offset\"Q\n" +
+	"\tVoidStamp\x12\x14\n" +
+	"\x05scope\x18\x01 \x01(\x04R\x05scope\x12\x16\n" +
+	"\x06source\x18\x02 \x01(\x06R\x06source\x12\x16\n" +
+	"\x06number\x18\x03 \x01(\x03R\x06number\"\x8b\x01\n" +
+	"\vSourceState\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x03R\x06number\x12\x18\n" +
+	"\aresults\x18\x02 \x03(\x03R\aresults\x12\x18\n" +
+	"\alasting\x18\x03 \x01(\bR\alasting\x12\x1c\n" +
+	"\n" +
+	"used_at_ms\x18\x04 \x01(\x03R\busedAtMs\x12\x12\n" +
+	"\x04turn\x18\x05 \x01(\x04R\x04turn\"\xba\x01\n" +
 	"\fSegmentState\x12\x14\n" +
 	"\x05spans\x18\x01 \x01(\x03R\x05spans\x12+\n" +
 	"\x12first_stored_at_ms\x18\x02 \x01(\x03R\x0ffirstStoredAtMs\x12)\n" +
@@ -2957,9 +3136,10 @@ const file_internal_shard_shardpb_shard_proto_rawDesc = "" +
 	"\n" +
 	"live_bytes\x18\x04 \x01(\x03R\tliveBytes\x12\x1d\n" +
 	"\n" +
-	"pack_bytes\x18\x05 \x01(\x03R\tpackBytes\"\xa6\x01\n" +
+	"pack_bytes\x18\x05 \x01(\x03R\tpackBytes\"\xce\x01\n" +
 	"\n" +
-	"ShardState\x12\x19\n" +
+	"ShardState\x12&\n" +
+	"\x0flast_stamp_turn\x18\x0f \x01(\x04R\rlastStampTurn\x12\x19\n" +
 	"\bclock_ms\x18\x01 \x01(\x03R\aclockMs\x12%\n" +
 	"\x0edropped_queues\x18\x02 \x03(\x04R\rdroppedQueues\x12%\n" +
 	"\x0edropped_groups\x18\x03 \x03(\x04R\rdroppedGroups\x12/\n" +
@@ -2985,7 +3165,7 @@ func file_internal_shard_shardpb_shard_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_shard_shardpb_shard_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_internal_shard_shardpb_shard_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
+var file_internal_shard_shardpb_shard_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
 var file_internal_shard_shardpb_shard_proto_goTypes = []any{
 	(SetCursors_Mode)(0),         // 0: plaitmq.shard.SetCursors.Mode
 	(Settle_Action)(0),           // 1: plaitmq.shard.Settle.Action
@@ -3013,22 +3193,24 @@ var file_internal_shard_shardpb_shard_proto_goTypes = []any{
 	(*ReaderState)(nil),          // 23: plaitmq.shard.ReaderState
 	(*Span)(nil),                 // 24: plaitmq.shard.Span
 	(*ProducerState)(nil),        // 25: plaitmq.shard.ProducerState
-	(*SegmentState)(nil),         // 26: plaitmq.shard.SegmentState
-	(*ShardState)(nil),           // 27: plaitmq.shard.ShardState
-	(*Origin)(nil),               // 28: plaitmq.shard.Origin
-	(*SetCursors_Cursor)(nil),    // 29: plaitmq.shard.SetCursors.Cursor
-	(*Lock_Claim)(nil),           // 30: plaitmq.shard.Lock.Claim
-	(*Trim_Reader)(nil),          // 31: plaitmq.shard.Trim.Reader
-	nil,                          // 32: plaitmq.shard.Trim.StartsEntry
-	nil,                          // 33: plaitmq.shard.Trim.BlankFromEntry
-	(*CommitOffsets_Item)(nil),   // 34: plaitmq.shard.CommitOffsets.Item
-	(*Settle_Item)(nil),          // 35: plaitmq.shard.Settle.Item
-	(*ForgetHolds_Range)(nil),    // 36: plaitmq.shard.ForgetHolds.Range
-	nil,                          // 37: plaitmq.shard.SetCleaning.QueuesEntry
-	(*Cleaning_Tombstones)(nil),  // 38: plaitmq.shard.Cleaning.Tombstones
-	(*ProducerState_Record)(nil), // 39: plaitmq.shard.ProducerState.Record
-	(*Origin_Outcome)(nil),       // 40: plaitmq.shard.Origin.Outcome
-	(*Leases)(nil),               // 41: plaitmq.shard.Leases
+	(*VoidStamp)(nil),            // 26: plaitmq.shard.VoidStamp
+	(*SourceState)(nil),          // 27: plaitmq.shard.SourceState
+	(*SegmentState)(nil),         // 28: plaitmq.shard.SegmentState
+	(*ShardState)(nil),           // 29: plaitmq.shard.ShardState
+	(*Origin)(nil),               // 30: plaitmq.shard.Origin
+	(*SetCursors_Cursor)(nil),    // 31: plaitmq.shard.SetCursors.Cursor
+	(*Lock_Claim)(nil),           // 32: plaitmq.shard.Lock.Claim
+	(*Trim_Reader)(nil),          // 33: plaitmq.shard.Trim.Reader
+	nil,                          // 34: plaitmq.shard.Trim.StartsEntry
+	nil,                          // 35: plaitmq.shard.Trim.BlankFromEntry
+	(*CommitOffsets_Item)(nil),   // 36: plaitmq.shard.CommitOffsets.Item
+	(*Settle_Item)(nil),          // 37: plaitmq.shard.Settle.Item
+	(*ForgetHolds_Range)(nil),    // 38: plaitmq.shard.ForgetHolds.Range
+	nil,                          // 39: plaitmq.shard.SetCleaning.QueuesEntry
+	(*Cleaning_Tombstones)(nil),  // 40: plaitmq.shard.Cleaning.Tombstones
+	(*ProducerState_Record)(nil), // 41: plaitmq.shard.ProducerState.Record
+	(*Origin_Outcome)(nil),       // 42: plaitmq.shard.Origin.Outcome
+	(*Leases)(nil),               // 43: plaitmq.shard.Leases
 }
 var file_internal_shard_shardpb_shard_proto_depIdxs = []int32{
 	3,  // 0: plaitmq.shard.Command.set_cursors:type_name -> plaitmq.shard.SetCursors
@@ -3043,34 +3225,35 @@ var file_internal_shard_shardpb_shard_proto_depIdxs = []int32{
 	14, // 9: plaitmq.shard.Command.settle:type_name -> plaitmq.shard.Settle
 	15, // 10: plaitmq.shard.Command.forget_holds:type_name -> plaitmq.shard.ForgetHolds
 	16, // 11: plaitmq.shard.Command.claim_ids:type_name -> plaitmq.shard.ClaimIDs
-	17, // 12: plaitmq.shard.Command.set_cleaning:type_name -> plaitmq.shard.SetCleaning
-	41, // 13: plaitmq.shard.Command.leases:type_name -> plaitmq.shard.Leases
-	0,  // 14: plaitmq.shard.SetCursors.mode:type_name -> plaitmq.shard.SetCursors.Mode
-	29, // 15: plaitmq.shard.SetCursors.cursors:type_name -> plaitmq.shard.SetCursors.Cursor
-	30, // 16: plaitmq.shard.Lock.claims:type_name -> plaitmq.shard.Lock.Claim
-	30, // 17: plaitmq.shard.Unlock.claims:type_name -> plaitmq.shard.Lock.Claim
-	32, // 18: plaitmq.shard.Trim.starts:type_name -> plaitmq.shard.Trim.StartsEntry
-	31, // 19: plaitmq.shard.Trim.unbegun:type_name -> plaitmq.shard.Trim.Reader
-	33, // 20: plaitmq.shard.Trim.blank_from:type_name -> plaitmq.shard.Trim.BlankFromEntry
-	11, // 21: plaitmq.shard.WriteGroup.records:type_name -> plaitmq.shard.GroupRecord
-	34, // 22: plaitmq.shard.CommitOffsets.items:type_name -> plaitmq.shard.CommitOffsets.Item
-	35, // 23: plaitmq.shard.Settle.items:type_name -> plaitmq.shard.Settle.Item
-	36, // 24: plaitmq.shard.ForgetHolds.ranges:type_name -> plaitmq.shard.ForgetHolds.Range
-	37, // 25: plaitmq.shard.SetCleaning.queues:type_name -> plaitmq.shard.SetCleaning.QueuesEntry
-	38, // 26: plaitmq.shard.Cleaning.tombstones:type_name -> plaitmq.shard.Cleaning.Tombstones
-	18, // 27: plaitmq.shard.QueueState.cleaning:type_name -> plaitmq.shard.Cleaning
-	13, // 28: plaitmq.shard.ReaderState.committed:type_name -> plaitmq.shard.Committed
-	39, // 29: plaitmq.shard.ProducerState.recent:type_name -> plaitmq.shard.ProducerState.Record
-	28, // 30: plaitmq.shard.ShardState.origins:type_name -> plaitmq.shard.Origin
-	40, // 31: plaitmq.shard.Origin.outcomes:type_name -> plaitmq.shard.Origin.Outcome
-	13, // 32: plaitmq.shard.CommitOffsets.Item.committed:type_name -> plaitmq.shard.Committed
-	1,  // 33: plaitmq.shard.Settle.Item.action:type_name -> plaitmq.shard.Settle.Action
-	18, // 34: plaitmq.shard.SetCleaning.QueuesEntry.value:type_name -> plaitmq.shard.Cleaning
-	35, // [35:35] is the sub-list for method output_type
-	35, // [35:35] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	26, // 12: plaitmq.shard.Command.void_stamp:type_name -> plaitmq.shard.VoidStamp
+	17, // 13: plaitmq.shard.Command.set_cleaning:type_name -> plaitmq.shard.SetCleaning
+	43, // 14: plaitmq.shard.Command.leases:type_name -> plaitmq.shard.Leases
+	0,  // 15: plaitmq.shard.SetCursors.mode:type_name -> plaitmq.shard.SetCursors.Mode
+	31, // 16: plaitmq.shard.SetCursors.cursors:type_name -> plaitmq.shard.SetCursors.Cursor
+	32, // 17: plaitmq.shard.Lock.claims:type_name -> plaitmq.shard.Lock.Claim
+	32, // 18: plaitmq.shard.Unlock.claims:type_name -> plaitmq.shard.Lock.Claim
+	34, // 19: plaitmq.shard.Trim.starts:type_name -> plaitmq.shard.Trim.StartsEntry
+	33, // 20: plaitmq.shard.Trim.unbegun:type_name -> plaitmq.shard.Trim.Reader
+	35, // 21: plaitmq.shard.Trim.blank_from:type_name -> plaitmq.shard.Trim.BlankFromEntry
+	11, // 22: plaitmq.shard.WriteGroup.records:type_name -> plaitmq.shard.GroupRecord
+	36, // 23: plaitmq.shard.CommitOffsets.items:type_name -> plaitmq.shard.CommitOffsets.Item
+	37, // 24: plaitmq.shard.Settle.items:type_name -> plaitmq.shard.Settle.Item
+	38, // 25: plaitmq.shard.ForgetHolds.ranges:type_name -> plaitmq.shard.ForgetHolds.Range
+	39, // 26: plaitmq.shard.SetCleaning.queues:type_name -> plaitmq.shard.SetCleaning.QueuesEntry
+	40, // 27: plaitmq.shard.Cleaning.tombstones:type_name -> plaitmq.shard.Cleaning.Tombstones
+	18, // 28: plaitmq.shard.QueueState.cleaning:type_name -> plaitmq.shard.Cleaning
+	13, // 29: plaitmq.shard.ReaderState.committed:type_name -> plaitmq.shard.Committed
+	41, // 30: plaitmq.shard.ProducerState.recent:type_name -> plaitmq.shard.ProducerState.Record
+	30, // 31: plaitmq.shard.ShardState.origins:type_name -> plaitmq.shard.Origin
+	42, // 32: plaitmq.shard.Origin.outcomes:type_name -> plaitmq.shard.Origin.Outcome
+	13, // 33: plaitmq.shard.CommitOffsets.Item.committed:type_name -> plaitmq.shard.Committed
+	1,  // 34: plaitmq.shard.Settle.Item.action:type_name -> plaitmq.shard.Settle.Action
+	18, // 35: plaitmq.shard.SetCleaning.QueuesEntry.value:type_name -> plaitmq.shard.Cleaning
+	36, // [36:36] is the sub-list for method output_type
+	36, // [36:36] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_internal_shard_shardpb_shard_proto_init() }
@@ -3092,6 +3275,7 @@ func file_internal_shard_shardpb_shard_proto_init() {
 		(*Command_Settle)(nil),
 		(*Command_ForgetHolds)(nil),
 		(*Command_ClaimIds)(nil),
+		(*Command_VoidStamp)(nil),
 		(*Command_SetCleaning)(nil),
 		(*Command_Leases)(nil),
 	}
@@ -3103,7 +3287,7 @@ func file_internal_shard_shardpb_shard_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_shard_shardpb_shard_proto_rawDesc), len(file_internal_shard_shardpb_shard_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   39,
+			NumMessages:   41,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -38,7 +38,7 @@ func createTopic(ctx context.Context, node *nodes.Node, topic string, queues int
 // SendNative sends one message through the native API, and returns its offset.
 func SendNative(ctx context.Context, node *nodes.Node, topic string, queue int32, body []byte) (int64, error) {
 	sent, err := node.Messages.Send(ctx, &pb.SendRequest{
-		Topic: topic, Messages: []*pb.NewMessage{{Body: body, Route: &pb.NewMessage_Queue{Queue: queue}}},
+		Topic: topic, Messages: []*pb.NewMessage{{Body: body, Queue: new(queue)}},
 	})
 	if err != nil {
 		return 0, err

@@ -35,6 +35,10 @@ const (
 const (
 	// MessageServiceSendProcedure is the fully-qualified name of the MessageService's Send RPC.
 	MessageServiceSendProcedure = "/plaitmq.v1.MessageService/Send"
+	// MessageServiceRouteProcedure is the fully-qualified name of the MessageService's Route RPC.
+	MessageServiceRouteProcedure = "/plaitmq.v1.MessageService/Route"
+	// MessageServiceVoidProcedure is the fully-qualified name of the MessageService's Void RPC.
+	MessageServiceVoidProcedure = "/plaitmq.v1.MessageService/Void"
 	// MessageServiceBeginProcedure is the fully-qualified name of the MessageService's Begin RPC.
 	MessageServiceBeginProcedure = "/plaitmq.v1.MessageService/Begin"
 	// MessageServiceReadProcedure is the fully-qualified name of the MessageService's Read RPC.
@@ -49,6 +53,10 @@ const (
 type MessageServiceClient interface {
 	// Stores all the messages or none, creating the topic if the broker allows.
 	Send(context.Context, *v1.SendRequest) (*v1.SendResponse, error)
+	// Says what a client must know to pick queues itself, creating the topic if the broker allows.
+	Route(context.Context, *v1.RouteRequest) (*v1.RouteResponse, error)
+	// Keeps a stamp from storing anything from now on, and says what it has stored. It can be repeated.
+	Void(context.Context, *v1.VoidRequest) (*v1.VoidResponse, error)
 	// Returns the positions that a reader starts from.
 	Begin(context.Context, *v1.BeginRequest) (*v1.BeginResponse, error)
 	// Returns messages from the given positions on, waiting for some if asked to.
@@ -74,6 +82,18 @@ func NewMessageServiceClient(httpClient connect.HTTPClient, baseURL string, opts
 			httpClient,
 			baseURL+MessageServiceSendProcedure,
 			connect.WithSchema(messageServiceMethods.ByName("Send")),
+			connect.WithClientOptions(opts...),
+		),
+		route: connect.NewClient[v1.RouteRequest, v1.RouteResponse](
+			httpClient,
+			baseURL+MessageServiceRouteProcedure,
+			connect.WithSchema(messageServiceMethods.ByName("Route")),
+			connect.WithClientOptions(opts...),
+		),
+		void: connect.NewClient[v1.VoidRequest, v1.VoidResponse](
+			httpClient,
+			baseURL+MessageServiceVoidProcedure,
+			connect.WithSchema(messageServiceMethods.ByName("Void")),
 			connect.WithClientOptions(opts...),
 		),
 		begin: connect.NewClient[v1.BeginRequest, v1.BeginResponse](
@@ -107,6 +127,8 @@ func NewMessageServiceClient(httpClient connect.HTTPClient, baseURL string, opts
 // messageServiceClient implements MessageServiceClient.
 type messageServiceClient struct {
 	send   *connect.Client[v1.SendRequest, v1.SendResponse]
+	route  *connect.Client[v1.RouteRequest, v1.RouteResponse]
+	void   *connect.Client[v1.VoidRequest, v1.VoidResponse]
 	begin  *connect.Client[v1.BeginRequest, v1.BeginResponse]
 	read   *connect.Client[v1.ReadRequest, v1.ReadResponse]
 	commit *connect.Client[v1.CommitRequest, v1.CommitResponse]
@@ -116,6 +138,24 @@ type messageServiceClient struct {
 // Send calls plaitmq.v1.MessageService.Send.
 func (c *messageServiceClient) Send(ctx context.Context, req *v1.SendRequest) (*v1.SendResponse, error) {
 	response, err := c.send.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Route calls plaitmq.v1.MessageService.Route.
+func (c *messageServiceClient) Route(ctx context.Context, req *v1.RouteRequest) (*v1.RouteResponse, error) {
+	response, err := c.route.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Void calls plaitmq.v1.MessageService.Void.
+func (c *messageServiceClient) Void(ctx context.Context, req *v1.VoidRequest) (*v1.VoidResponse, error) {
+	response, err := c.void.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -162,6 +202,10 @@ func (c *messageServiceClient) Query(ctx context.Context, req *v1.QueryRequest) 
 type MessageServiceHandler interface {
 	// Stores all the messages or none, creating the topic if the broker allows.
 	Send(context.Context, *v1.SendRequest) (*v1.SendResponse, error)
+	// Says what a client must know to pick queues itself, creating the topic if the broker allows.
+	Route(context.Context, *v1.RouteRequest) (*v1.RouteResponse, error)
+	// Keeps a stamp from storing anything from now on, and says what it has stored. It can be repeated.
+	Void(context.Context, *v1.VoidRequest) (*v1.VoidResponse, error)
 	// Returns the positions that a reader starts from.
 	Begin(context.Context, *v1.BeginRequest) (*v1.BeginResponse, error)
 	// Returns messages from the given positions on, waiting for some if asked to.
@@ -183,6 +227,18 @@ func NewMessageServiceHandler(svc MessageServiceHandler, opts ...connect.Handler
 		MessageServiceSendProcedure,
 		svc.Send,
 		connect.WithSchema(messageServiceMethods.ByName("Send")),
+		connect.WithHandlerOptions(opts...),
+	)
+	messageServiceRouteHandler := connect.NewUnaryHandlerSimple(
+		MessageServiceRouteProcedure,
+		svc.Route,
+		connect.WithSchema(messageServiceMethods.ByName("Route")),
+		connect.WithHandlerOptions(opts...),
+	)
+	messageServiceVoidHandler := connect.NewUnaryHandlerSimple(
+		MessageServiceVoidProcedure,
+		svc.Void,
+		connect.WithSchema(messageServiceMethods.ByName("Void")),
 		connect.WithHandlerOptions(opts...),
 	)
 	messageServiceBeginHandler := connect.NewUnaryHandlerSimple(
@@ -214,6 +270,10 @@ func NewMessageServiceHandler(svc MessageServiceHandler, opts ...connect.Handler
 		switch r.URL.Path {
 		case MessageServiceSendProcedure:
 			messageServiceSendHandler.ServeHTTP(w, r)
+		case MessageServiceRouteProcedure:
+			messageServiceRouteHandler.ServeHTTP(w, r)
+		case MessageServiceVoidProcedure:
+			messageServiceVoidHandler.ServeHTTP(w, r)
 		case MessageServiceBeginProcedure:
 			messageServiceBeginHandler.ServeHTTP(w, r)
 		case MessageServiceReadProcedure:
@@ -233,6 +293,14 @@ type UnimplementedMessageServiceHandler struct{}
 
 func (UnimplementedMessageServiceHandler) Send(context.Context, *v1.SendRequest) (*v1.SendResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("plaitmq.v1.MessageService.Send is not implemented"))
+}
+
+func (UnimplementedMessageServiceHandler) Route(context.Context, *v1.RouteRequest) (*v1.RouteResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("plaitmq.v1.MessageService.Route is not implemented"))
+}
+
+func (UnimplementedMessageServiceHandler) Void(context.Context, *v1.VoidRequest) (*v1.VoidResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("plaitmq.v1.MessageService.Void is not implemented"))
 }
 
 func (UnimplementedMessageServiceHandler) Begin(context.Context, *v1.BeginRequest) (*v1.BeginResponse, error) {

@@ -42,6 +42,12 @@ const (
 	// TransactionServiceSettleTransactionsProcedure is the fully-qualified name of the
 	// TransactionService's SettleTransactions RPC.
 	TransactionServiceSettleTransactionsProcedure = "/plaitmq.v1.TransactionService/SettleTransactions"
+	// TransactionServiceDecideProcedure is the fully-qualified name of the TransactionService's Decide
+	// RPC.
+	TransactionServiceDecideProcedure = "/plaitmq.v1.TransactionService/Decide"
+	// TransactionServiceAwaitChecksProcedure is the fully-qualified name of the TransactionService's
+	// AwaitChecks RPC.
+	TransactionServiceAwaitChecksProcedure = "/plaitmq.v1.TransactionService/AwaitChecks"
 )
 
 // TransactionServiceClient is a client for the plaitmq.v1.TransactionService service.
@@ -53,6 +59,10 @@ type TransactionServiceClient interface {
 	FindTransactions(context.Context, *v1.FindTransactionsRequest) (*v1.FindTransactionsResponse, error)
 	// The call succeeds even if some were not changed: see each outcome.
 	SettleTransactions(context.Context, *v1.SettleTransactionsRequest) (*v1.SettleTransactionsResponse, error)
+	// Stores a producer's verdict on its half message. The first stands, and can be repeated.
+	Decide(context.Context, *v1.DecideRequest) (*v1.DecideResponse, error)
+	// Waits until the broker asks a producer group about half messages that have no verdict.
+	AwaitChecks(context.Context, *v1.AwaitChecksRequest) (*v1.AwaitChecksResponse, error)
 }
 
 // NewTransactionServiceClient constructs a client for the plaitmq.v1.TransactionService service. By
@@ -86,6 +96,18 @@ func NewTransactionServiceClient(httpClient connect.HTTPClient, baseURL string, 
 			connect.WithSchema(transactionServiceMethods.ByName("SettleTransactions")),
 			connect.WithClientOptions(opts...),
 		),
+		decide: connect.NewClient[v1.DecideRequest, v1.DecideResponse](
+			httpClient,
+			baseURL+TransactionServiceDecideProcedure,
+			connect.WithSchema(transactionServiceMethods.ByName("Decide")),
+			connect.WithClientOptions(opts...),
+		),
+		awaitChecks: connect.NewClient[v1.AwaitChecksRequest, v1.AwaitChecksResponse](
+			httpClient,
+			baseURL+TransactionServiceAwaitChecksProcedure,
+			connect.WithSchema(transactionServiceMethods.ByName("AwaitChecks")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
@@ -94,6 +116,8 @@ type transactionServiceClient struct {
 	listTransactions   *connect.Client[v1.ListTransactionsRequest, v1.ListTransactionsResponse]
 	findTransactions   *connect.Client[v1.FindTransactionsRequest, v1.FindTransactionsResponse]
 	settleTransactions *connect.Client[v1.SettleTransactionsRequest, v1.SettleTransactionsResponse]
+	decide             *connect.Client[v1.DecideRequest, v1.DecideResponse]
+	awaitChecks        *connect.Client[v1.AwaitChecksRequest, v1.AwaitChecksResponse]
 }
 
 // ListTransactions calls plaitmq.v1.TransactionService.ListTransactions.
@@ -123,6 +147,24 @@ func (c *transactionServiceClient) SettleTransactions(ctx context.Context, req *
 	return nil, err
 }
 
+// Decide calls plaitmq.v1.TransactionService.Decide.
+func (c *transactionServiceClient) Decide(ctx context.Context, req *v1.DecideRequest) (*v1.DecideResponse, error) {
+	response, err := c.decide.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// AwaitChecks calls plaitmq.v1.TransactionService.AwaitChecks.
+func (c *transactionServiceClient) AwaitChecks(ctx context.Context, req *v1.AwaitChecksRequest) (*v1.AwaitChecksResponse, error) {
+	response, err := c.awaitChecks.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // TransactionServiceHandler is an implementation of the plaitmq.v1.TransactionService service.
 type TransactionServiceHandler interface {
 	// Lists those that have no verdict, oldest first, and Kafka transactions whose
@@ -132,6 +174,10 @@ type TransactionServiceHandler interface {
 	FindTransactions(context.Context, *v1.FindTransactionsRequest) (*v1.FindTransactionsResponse, error)
 	// The call succeeds even if some were not changed: see each outcome.
 	SettleTransactions(context.Context, *v1.SettleTransactionsRequest) (*v1.SettleTransactionsResponse, error)
+	// Stores a producer's verdict on its half message. The first stands, and can be repeated.
+	Decide(context.Context, *v1.DecideRequest) (*v1.DecideResponse, error)
+	// Waits until the broker asks a producer group about half messages that have no verdict.
+	AwaitChecks(context.Context, *v1.AwaitChecksRequest) (*v1.AwaitChecksResponse, error)
 }
 
 // NewTransactionServiceHandler builds an HTTP handler from the service implementation. It returns
@@ -161,6 +207,18 @@ func NewTransactionServiceHandler(svc TransactionServiceHandler, opts ...connect
 		connect.WithSchema(transactionServiceMethods.ByName("SettleTransactions")),
 		connect.WithHandlerOptions(opts...),
 	)
+	transactionServiceDecideHandler := connect.NewUnaryHandlerSimple(
+		TransactionServiceDecideProcedure,
+		svc.Decide,
+		connect.WithSchema(transactionServiceMethods.ByName("Decide")),
+		connect.WithHandlerOptions(opts...),
+	)
+	transactionServiceAwaitChecksHandler := connect.NewUnaryHandlerSimple(
+		TransactionServiceAwaitChecksProcedure,
+		svc.AwaitChecks,
+		connect.WithSchema(transactionServiceMethods.ByName("AwaitChecks")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/plaitmq.v1.TransactionService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case TransactionServiceListTransactionsProcedure:
@@ -169,6 +227,10 @@ func NewTransactionServiceHandler(svc TransactionServiceHandler, opts ...connect
 			transactionServiceFindTransactionsHandler.ServeHTTP(w, r)
 		case TransactionServiceSettleTransactionsProcedure:
 			transactionServiceSettleTransactionsHandler.ServeHTTP(w, r)
+		case TransactionServiceDecideProcedure:
+			transactionServiceDecideHandler.ServeHTTP(w, r)
+		case TransactionServiceAwaitChecksProcedure:
+			transactionServiceAwaitChecksHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -188,4 +250,12 @@ func (UnimplementedTransactionServiceHandler) FindTransactions(context.Context, 
 
 func (UnimplementedTransactionServiceHandler) SettleTransactions(context.Context, *v1.SettleTransactionsRequest) (*v1.SettleTransactionsResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("plaitmq.v1.TransactionService.SettleTransactions is not implemented"))
+}
+
+func (UnimplementedTransactionServiceHandler) Decide(context.Context, *v1.DecideRequest) (*v1.DecideResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("plaitmq.v1.TransactionService.Decide is not implemented"))
+}
+
+func (UnimplementedTransactionServiceHandler) AwaitChecks(context.Context, *v1.AwaitChecksRequest) (*v1.AwaitChecksResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("plaitmq.v1.TransactionService.AwaitChecks is not implemented"))
 }

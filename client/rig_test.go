@@ -1,0 +1,100 @@
+package client
+
+import (
+	"bytes"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	pb "github.com/plaitmq/plaitmq/api/plaitmq/v1"
+	"github.com/plaitmq/plaitmq/api/plaitmq/v1/plaitmqv1connect"
+	"github.com/plaitmq/plaitmq/embedded"
+)
+
+// sendRig is a client that reaches a real broker through a proxy which can lose sends and their answers.
+type sendRig struct {
+	*Client
+	t                      *testing.T
+	broker                 *embedded.Broker
+	direct                 plaitmqv1connect.MessageServiceClient
+	admin                  plaitmqv1connect.TopicServiceClient
+	loseSends, loseAnswers atomic.Int64
+}
+
+func newSendRig(t *testing.T, options Options, settings map[string]string) *sendRig {
+	r := &sendRig{t: t, broker: embedded.StartTestWith(t, embedded.Options{Settings: settings})}
+	base, web := "http://"+r.broker.Address(), &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	r.direct, r.admin = plaitmqv1connect.NewMessageServiceClient(web, base), plaitmqv1connect.NewTopicServiceClient(web, base)
+	forward := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: r.broker.Address()})
+	forward.Transport, forward.ErrorHandler = web.Transport, func(http.ResponseWriter, *http.Request, error) { panic(http.ErrAbortHandler) }
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		body, _ := io.ReadAll(request.Body)
+		request.Body = io.NopCloser(bytes.NewReader(body))
+		if strings.HasSuffix(request.URL.Path, "/Send") {
+			if r.loseSends.Add(-1) >= 0 {
+				panic(http.ErrAbortHandler)
+			} else if r.loseAnswers.Add(-1) >= 0 {
+				forward.ServeHTTP(httptest.NewRecorder(), request)
+				panic(http.ErrAbortHandler)
+			}
+		}
+		forward.ServeHTTP(w, request)
+	}))
+	t.Cleanup(proxy.Close)
+	options.Nodes, options.Logger = []string{proxy.URL}, slog.New(slog.DiscardHandler)
+	var err error
+	r.Client, err = Connect(t.Context(), options)
+	r.ok(err)
+	t.Cleanup(func() { r.ok(r.Close()) })
+	return r
+}
+
+func (r *sendRig) ok(err error) {
+	r.t.Helper()
+	if err != nil {
+		r.t.Fatal(err)
+	}
+}
+
+func (r *sendRig) send(m Message) Receipt {
+	r.t.Helper()
+	receipt, err := r.Send(r.t.Context(), m)
+	r.ok(err)
+	return receipt
+}
+
+// stored returns a topic's messages, queue by queue.
+func (r *sendRig) stored(topic string) (all []*pb.Message) {
+	r.t.Helper()
+	begun, err := r.direct.Begin(r.t.Context(), &pb.BeginRequest{Topic: topic, From: &pb.Point{Kind: &pb.Point_First{First: true}}})
+	r.ok(err)
+	for positions := begun.GetPositions(); ; {
+		read, err := r.direct.Read(r.t.Context(), &pb.ReadRequest{Topic: topic, Positions: positions, MaxMessages: 10_000})
+		if r.ok(err); len(read.GetMessages()) == 0 {
+			return all
+		}
+		all, positions = append(all, read.GetMessages()...), read.GetNext()
+	}
+}
+
+func (r *sendRig) bodies(topic string) string {
+	r.t.Helper()
+	var bodies []string
+	for _, m := range r.stored(topic) {
+		bodies = append(bodies, string(m.GetBody()))
+	}
+	return strings.Join(bodies, " ")
+}
+
+func (r *sendRig) expectBodies(topic, want string) {
+	r.t.Helper()
+	if got := r.bodies(topic); got != want {
+		r.t.Fatalf("%s holds %q, want %q", topic, got, want)
+	}
+}

@@ -1,0 +1,196 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync/atomic"
+)
+
+// Receipt says where a message is.
+type Receipt struct {
+	Queue int
+	// Offset is -1 for a message that is scheduled or Kept.
+	Offset int64
+	// TimerID names a scheduled message.
+	TimerID string
+	// Kept means that the message is with the Fallback, and reaches the broker later.
+	Kept bool
+
+	transactionID string
+}
+
+// Send returns once the message is stored. Calls from many goroutines share their requests.
+// If ctx ends first the send goes on, and the error is ErrOutcomeUnknown.
+func (c *Client) Send(ctx context.Context, m Message) (Receipt, error) {
+	return c.sendAndWait(ctx, outgoing{Routed: Routed{Message: m}})
+}
+
+func (c *Client) sendAndWait(ctx context.Context, o outgoing) (Receipt, error) {
+	type outcome struct {
+		receipt Receipt
+		err     error
+	}
+	answer := make(chan outcome, 1)
+	o.done = func(receipt Receipt, err error) { answer <- outcome{receipt, err} }
+	o.detach(ctx)
+	if err := c.enqueue(ctx, &o); err != nil {
+		return Receipt{}, err
+	}
+	select {
+	case got := <-answer:
+		return got.receipt, got.err
+	case <-ctx.Done():
+		return Receipt{}, interrupted(ctx, ErrOutcomeUnknown)
+	}
+}
+
+// detach copies what the caller may change if it stops waiting.
+func (m *Message) detach(ctx context.Context) {
+	if ctx.Done() != nil {
+		m.Body, m.Headers = bytes.Clone(m.Body), maps.Clone(m.Headers)
+	}
+}
+
+// SendAsync calls done once with the outcome, and borrows the body and headers until then.
+// Messages to one queue are stored, and their done called, in the order of the calls.
+// done holds up later messages while it runs, and must not wait for the Client.
+//
+// SendAsync blocks, while ctx lasts, for the first message to a topic and while 32 MiB are unanswered.
+func (c *Client) SendAsync(ctx context.Context, m Message, done func(Receipt, error)) {
+	if err := c.enqueue(ctx, &outgoing{Routed: Routed{Message: m}, done: done}); err != nil {
+		done(Receipt{}, err)
+	}
+}
+
+// SendBatch sends messages to any topics, and waits for all. Each has its own outcome: if there is an
+// error, it is a *BatchError.
+func (c *Client) SendBatch(ctx context.Context, messages []Message) ([]Receipt, error) {
+	receipts, errs, finished := make([]Receipt, len(messages)), make([]error, len(messages)), make(chan struct{})
+	ended := make([]atomic.Bool, len(messages))
+	var count atomic.Int64
+	for i, m := range messages {
+		m.detach(ctx)
+		c.SendAsync(ctx, m, func(receipt Receipt, err error) {
+			receipts[i], errs[i] = receipt, err
+			if ended[i].Store(true); count.Add(1) == int64(len(messages)) {
+				close(finished)
+			}
+		})
+	}
+	if len(messages) > 0 {
+		select {
+		case <-finished:
+		case <-ctx.Done():
+		}
+	}
+	result, failure := make([]Receipt, len(messages)), &BatchError{Errors: make([]error, len(messages))}
+	for i := range messages {
+		if ended[i].Load() {
+			result[i], failure.Errors[i] = receipts[i], errs[i]
+		} else {
+			failure.Errors[i] = interrupted(ctx, ErrOutcomeUnknown)
+		}
+	}
+	if len(failure.Unwrap()) > 0 {
+		return result, failure
+	}
+	return result, nil
+}
+
+// BatchError says which messages of a batch failed. errors.Is matches the kind of any of them.
+type BatchError struct {
+	// Errors has one item for each message, which is nil if it was sent.
+	Errors []error
+}
+
+func (e *BatchError) Error() string {
+	failed := e.Unwrap()
+	return fmt.Sprintf("%d of %d messages failed, the first with: %v", len(failed), len(e.Errors), failed[0])
+}
+
+// Unwrap returns the errors that are not nil.
+func (e *BatchError) Unwrap() (failed []error) {
+	for _, err := range e.Errors {
+		if err != nil {
+			failed = append(failed, err)
+		}
+	}
+	return failed
+}
+
+// Flush waits until every earlier send has its outcome.
+func (c *Client) Flush(ctx context.Context) error {
+	var waits []<-chan struct{}
+	for _, value := range c.topics.Range {
+		t := value.(*topic)
+		t.mu.Lock()
+		for _, l := range t.lanes {
+			waits = append(waits, l.flushed())
+		}
+		t.mu.Unlock()
+	}
+	for _, flushed := range waits {
+		select {
+		case <-flushed:
+		case <-ctx.Done():
+			return interrupted(ctx, ErrOutcomeUnknown)
+		}
+	}
+	return nil
+}
+
+// enqueue copies o. Unless it returns an error, o.done gets the outcome.
+func (c *Client) enqueue(ctx context.Context, o *outgoing) (err error) {
+	if ctx.Err() != nil {
+		return interrupted(ctx, ErrUnavailable)
+	} else if err := o.check(); err != nil {
+		return err
+	}
+	o.Headers = InjectTrace(ctx, o.Headers)
+	t := c.topic(o.Topic)
+	r := t.route.Load()
+	if r == nil {
+		if r, err = c.firstRoute(ctx, t, o); r == nil {
+			return err
+		}
+	}
+	if o.Queue, err = t.pick(r, &o.Message); err != nil {
+		return err
+	}
+	o.size = o.Size()
+	room := int64(min(o.size, maxUnsentBytes))
+	if !c.room.TryAcquire(room) && c.room.Acquire(ctx, room) != nil {
+		return interrupted(ctx, ErrUnavailable)
+	}
+	c.gate.RLock()
+	defer c.gate.RUnlock()
+	if c.closed {
+		c.room.Release(room)
+		return ErrClosed
+	}
+	r.lanes[o.Queue].add(o)
+	return nil
+}
+
+// firstRoute returns neither a route nor an error if it has given o its outcome.
+func (c *Client) firstRoute(ctx context.Context, t *topic, o *outgoing) (*route, error) {
+	if c.lifetime.Err() != nil {
+		return nil, ErrClosed
+	}
+	limited, cancel := context.WithTimeout(ctx, c.options.SendTimeout)
+	defer cancel()
+	r, err := t.awaitRoute(limited)
+	switch {
+	case err == nil:
+		return r, nil
+	case ctx.Err() != nil:
+		return nil, errors.Join(interrupted(ctx, ErrUnavailable), err)
+	case mayPass(err):
+		c.giveUp([]outgoing{*o}, failedAttempt{}, err)
+		return nil, nil
+	}
+	return nil, err
+}

@@ -1,0 +1,123 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	pb "github.com/plaitmq/plaitmq/api/plaitmq/v1"
+)
+
+// The limits of SendStamped. One message may be larger.
+const (
+	MaxStampedMessages = 1000
+	MaxStampedBytes    = 1 << 20
+)
+
+// Stamp names one send to a topic, which the broker then stores once. Ordinary sends have theirs
+// from the Client. A relay, which must carry on from another process's sends, keeps its own in its database.
+//
+// Source is random and not 0. It has one stamp on its way to a topic at a time, and its numbers
+// go up from 1, with gaps or without.
+type Stamp struct {
+	Source uint64
+	Number int64
+}
+
+func (s Stamp) wire(lasting bool) *pb.Stamp {
+	return &pb.Stamp{Source: s.Source, Number: s.Number, Lasting: lasting}
+}
+
+// Routed is a message with its queue.
+type Routed struct {
+	Message
+	Queue int
+}
+
+// Route checks a message and picks its queue. It creates the topic if the broker allows, and
+// asks the broker only every few seconds.
+func (c *Client) Route(ctx context.Context, m Message) (Routed, error) {
+	if err := m.check(); err != nil {
+		return Routed{}, err
+	}
+	t := c.topic(m.Topic)
+	t.refresh(ctx)
+	r, err := t.route.Load(), error(nil)
+	if r == nil {
+		if r, err = t.fetch(ctx, nil); err != nil {
+			c.forgetIfUnknown(t, err)
+			return Routed{}, err
+		}
+	}
+	queue, err := t.pick(r, &m)
+	return Routed{m, queue}, err
+}
+
+// SendStamped stores messages of one topic exactly once, and repeats itself for up to SendTimeout.
+// The broker remembers the source's last stamp for as long as the topic exists.
+// After any error, or a crash, only Void tells which messages are stored.
+func (c *Client) SendStamped(ctx context.Context, stamp Stamp, messages []Routed) error {
+	if len(messages) == 0 || len(messages) > MaxStampedMessages {
+		return fmt.Errorf("%w send: it needs 1 to %d messages, not %d", ErrInvalid, MaxStampedMessages, len(messages))
+	}
+	all, t := make([]outgoing, len(messages)), c.topic(messages[0].Topic)
+	for i := range messages {
+		if all[i].Routed, all[i].size = messages[i], messages[i].Size(); messages[i].Topic != t.name {
+			return fmt.Errorf("%w send: a stamp is for one topic", ErrInvalid)
+		} else if err := messages[i].check(); err != nil {
+			return err
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, c.options.SendTimeout)
+	defer cancel()
+	r, err := t.awaitRoute(ctx)
+	if err != nil {
+		return err
+	}
+	encoded := encode(all, int(r.GetMaxBatchBytes()))
+	defer encoded.release()
+	t.turn.Add(1)
+	_, err = t.transmit(ctx, 0, stamp.wire(true), encoded)
+	return err
+}
+
+// transmit repeats a request while that may help. Its error is ErrOutcomeUnknown if any try's was.
+func (t *topic) transmit(ctx context.Context, leader uint32, stamp *pb.Stamp, r *request) (answer *pb.SendResponse, err error) {
+	unknown, request := false, &pb.SendRequest{Topic: escape(t.name), Messages: r.items, Stamp: stamp}
+	try := func(ctx context.Context, n *node) (err error) {
+		if answer, err = n.messages.Send(ctx, request); err == nil && len(answer.GetReceipts()) != len(r.items) {
+			err = fmt.Errorf("%w: %s gave %d receipts for %d messages", ErrOutcomeUnknown, n.base, len(answer.GetReceipts()), len(r.items))
+		}
+		unknown = unknown || errors.Is(classify(err), ErrOutcomeUnknown)
+		return err
+	}
+	err = repeat(ctx, func() error { return t.client.nodes.callFirst(ctx, leader, try) })
+	if errors.Is(err, ErrNotFound) { // it may be created again, with other queues
+		t.route.Store(nil)
+	}
+	if err != nil && unknown {
+		err = asKind(ErrOutcomeUnknown, err)
+	}
+	return answer, err
+}
+
+// Voided is what became of a stamp.
+type Voided struct {
+	// A message of the stamp is stored if and only if it was for one of these queues.
+	Stored []int
+	// Latest is the source's highest number. If that is above the stamp's, Stored means nothing.
+	Latest int64
+}
+
+// Void keeps a stamp from storing anything from now on, and says what it has stored. It can be repeated.
+func (c *Client) Void(ctx context.Context, topic string, stamp Stamp) (voided Voided, _ error) {
+	err := c.nodes.call(ctx, func(ctx context.Context, n *node) error {
+		answer, err := n.messages.Void(ctx, &pb.VoidRequest{Topic: escape(topic), Stamp: stamp.wire(false)})
+		voided = Voided{Latest: answer.GetLatest()}
+		for _, queue := range answer.GetStoredQueues() {
+			voided.Stored = append(voided.Stored, int(queue))
+		}
+		return err
+	})
+	return voided, err
+}
