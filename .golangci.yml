@@ -266,7 +266,23 @@ linters:
             - github.com/plaitmq/plaitmq/internal/advertise
             - github.com/plaitmq/plaitmq/internal/budget
             - github.com/plaitmq/plaitmq/internal/config
-            - github.com/plaitmq/plaitmq/internal/disk/volatile
+            - github.com/plaitmq/plaitmq/internal/disk
+          deny: *module
+        embedded:
+          list-mode: lax
+          files: ["**/embedded/**", "!$test"]
+          allow:
+            - github.com/plaitmq/plaitmq/internal/node
+            - github.com/plaitmq/plaitmq/internal/config
+            - github.com/plaitmq/plaitmq/internal/disk
+          deny: *module
+        examples:
+          list-mode: lax
+          files: ["**/examples/**", "!$test"]
+          allow:
+            - github.com/plaitmq/plaitmq/api
+            - github.com/plaitmq/plaitmq/client
+            - github.com/plaitmq/plaitmq/embedded
           deny: *module
         backup:
           list-mode: lax

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime"
 	"strings"
 	"syscall"
 
@@ -15,6 +16,11 @@ import (
 	"github.com/plaitmq/plaitmq/internal/config"
 	"github.com/plaitmq/plaitmq/internal/node"
 )
+
+// Raft copies every entry, and little else lives on the heap, so the collector would
+// run after every few megabytes sent. The ballast is never touched, and so takes no
+// memory itself: it only lets this much more garbage gather.
+const ballastBytes = 24 << 20
 
 func (p *program) serveCommand() *cobra.Command {
 	sources := config.Sources{Flags: map[string]string{}, Environment: os.Environ()}
@@ -99,6 +105,7 @@ func (p *program) serve(ctx context.Context, settings config.Settings) error {
 	defer stop()
 	// A broker outlives a reader of its output, such as `| head`.
 	signal.Ignore(syscall.SIGPIPE)
+	defer runtime.KeepAlive(make([]byte, ballastBytes))
 
 	running, err := node.Start(ctx, settings, node.Options{Logger: logger, Version: version(), Listening: p.printListeners})
 	if ctx.Err() != nil && errors.Is(err, context.Canceled) {

@@ -19,17 +19,13 @@ import (
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/cluster"
 	"github.com/plaitmq/plaitmq/internal/config"
+	"github.com/plaitmq/plaitmq/internal/disk"
 	"github.com/plaitmq/plaitmq/internal/exchange"
 	"github.com/plaitmq/plaitmq/internal/kafka"
 	"github.com/plaitmq/plaitmq/internal/presence"
 	"github.com/plaitmq/plaitmq/internal/rocketmq"
 	"github.com/plaitmq/plaitmq/internal/rocketmq5"
 )
-
-// Raft copies every entry, and little else lives on the heap, so the collector would
-// run after every few megabytes sent. The ballast is never touched, and so takes no
-// memory itself: it only lets this much more garbage gather.
-const ballastBytes = 24 << 20
 
 // leaveTimeout bounds the handing over of leadership at a planned stop.
 const leaveTimeout = 3 * time.Second
@@ -40,6 +36,10 @@ type Options struct {
 	Version string
 	// Listening is called once every port is bound, before the node waits for anything.
 	Listening func([]Listener)
+	// Rebind holds the listeners of an earlier run, whose addresses then take the place of the settings' ports.
+	Rebind []Listener
+	// Memory, unless nil, holds the data directory in place of the disk.
+	Memory *disk.Memory
 }
 
 // Node is a running broker.
@@ -49,7 +49,7 @@ type Node struct {
 	metrics     *prometheus.Registry
 	cluster     *cluster.Cluster
 	ports       ports
-	ballast     []byte
+	memory      *disk.Memory
 	certificate tls.Certificate // of the gRPC port
 
 	closers   []func() error // run last to first
@@ -63,7 +63,7 @@ func Start(ctx context.Context, settings config.Settings, options Options) (*Nod
 	if err := settings.Validate(); err != nil {
 		return nil, err
 	}
-	n := &Node{settings: settings, logger: options.Logger, metrics: prometheus.NewRegistry(), ballast: make([]byte, ballastBytes)}
+	n := &Node{settings: settings, logger: options.Logger, metrics: prometheus.NewRegistry(), memory: options.Memory}
 	n.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	n.closers = append(n.closers, n.ports.close)
 	if err := n.start(ctx, options); err != nil {
@@ -76,7 +76,7 @@ func (n *Node) start(ctx context.Context, options Options) (err error) {
 	if n.certificate, err = rocketmq5.Certificate(n.settings.GRPCCertificate, n.settings.GRPCKey); err != nil {
 		return err
 	}
-	if err := n.ports.bind(ctx, &n.settings); err != nil {
+	if err := n.ports.bind(ctx, &n.settings, options.Rebind); err != nil {
 		return err
 	}
 	options.Listening(n.ports.listeners)
@@ -92,13 +92,17 @@ func (n *Node) openBroker(ctx context.Context) (*broker.Broker, error) {
 		Name: "plaitmq_log_sync_seconds", Help: "Time to write and sync one group commit.",
 		Buckets: prometheus.ExponentialBuckets(50e-6, 3, 11),
 	})
+	fs := fileSystem()
+	if n.memory != nil {
+		fs = n.memory
+	}
 	began := time.Now()
 	var err error
 	n.cluster, err = cluster.Open(ctx, cluster.Options{
-		FS: fileSystem(), Dir: n.settings.Data, Logger: n.logger, Async: n.settings.Flush == "async",
+		FS: fs, Dir: n.settings.Data, Logger: n.logger, Async: n.settings.Flush == "async",
 		Listener: n.ports.peer, Address: n.ports.peerAddress(n.settings.Advertise),
 		Peers: n.settings.PeerAddresses(), Endpoints: n.ports.endpoints(&n.settings),
-		ReserveBytes: n.settings.DiskReserveBytes, Ballast: true,
+		ReserveBytes: n.settings.DiskReserveBytes, Ballast: n.memory == nil,
 		CopyBytesPerSecond: n.settings.CopyRate, ScrubInterval: n.settings.ScrubInterval,
 		RepackBytesPerSecond: n.settings.RepackRate, RepackAfter: n.settings.RepackAfter, ReplayCacheBytes: n.settings.ReplayCache,
 		SegmentBytes: n.settings.SegmentBytes, SegmentAge: broker.SegmentAge(n.settings.Retention),

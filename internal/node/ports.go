@@ -27,12 +27,16 @@ type ports struct {
 	sockets   []net.Listener
 }
 
-func (p *ports) bind(ctx context.Context, settings *config.Settings) (err error) {
+func (p *ports) bind(ctx context.Context, settings *config.Settings, earlier []Listener) (err error) {
 	listen := func(protocol, flag string, port int) (socket net.Listener) {
 		if err != nil {
 			return nil
 		}
-		if socket, err = new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(settings.Host, strconv.Itoa(port))); err != nil {
+		address := net.JoinHostPort(settings.Host, strconv.Itoa(port))
+		if len(earlier) > 0 {
+			address = earlier[len(p.listeners)].Address
+		}
+		if socket, err = new(net.ListenConfig).Listen(ctx, "tcp", address); err != nil {
 			err = fmt.Errorf("%s: %w; free the address, or change --host or --%s", protocol, err, flag)
 			return nil
 		}
