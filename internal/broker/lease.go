@@ -32,8 +32,10 @@ type LeaseRequest struct {
 	// Queues may be of any topics and shards. One answer comes from one shard.
 	Queues []Queue
 	From   From // where the group begins in a queue in which it has no cursor
-	// What Filter does not want is settled, unless Spare wants it for another member. Both may be nil.
-	Filter, Spare filter.Filter
+	// What Filter does not want is settled, unless it is wanted by the filter from Spare, which stands for the other
+	// members. That is asked after each pick, and so knows all who had joined when the messages were sent. Any may be nil.
+	Filter filter.Filter
+	Spare  func() filter.Filter
 	// Retries adds the group's retry topic, where redriven messages are, as far as they came from the topics of Queues.
 	Retries bool
 	// FIFO lends each key to one consumer at a time, from its first unsettled message on. An answer may
@@ -52,7 +54,7 @@ type LeaseRequest struct {
 	// Hold, unless nil, is told how much memory the request is about to hold in all, which is 0 while it
 	// waits. It may block, and its error ends the request. The last amount is the caller's to release.
 	Hold func(bytes int) error
-	// Refresh, unless nil, is called after each wait. It may change Filter and Spare, and lower the limits.
+	// Refresh, unless nil, is called after each wait. It may lower the limits.
 	Refresh func(*LeaseRequest) error
 }
 
@@ -90,6 +92,7 @@ type leasing struct {
 	maxReturns int64
 	shares     []leaseShare
 	held       int    // bytes
+	spares     bool   // it may have left messages for other members
 	leave      func() // the waiting room, while it has the turn there
 }
 

@@ -232,8 +232,11 @@ func (l *leasing) filters(q Queue) (want, spare filter.Filter) {
 		return cameFrom(l.Queues), filter.Tags{}
 	} else if l.Filter == nil || l.Filter.All() {
 		return nil, nil
+	} else if l.Spare != nil {
+		spare = l.Spare()
 	}
-	return l.Filter, l.Spare
+	l.spares = l.spares || spare != nil
+	return l.Filter, spare
 }
 
 // cameFrom wants the retries of some queues' topics.

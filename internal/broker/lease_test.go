@@ -155,6 +155,60 @@ func TestAKeyIsLentAgainFromItsFirstUnackedMessage(t *testing.T) {
 	})
 }
 
+func TestADeadLetterInTheMiddleOfAKeyLetsNoAckOvertake(t *testing.T) {
+	for _, firstEnds := range []LeaseAction{AckLease, ReleaseLease} {
+		inBroker(t, func(_ *testing.T, h *harness) {
+			q := h.queue("orders")
+			h.sendKeyed(q, "a-1", "a-2", "a-3", "a-4")
+			r := h.leaseRequest(q, 9)
+			r.FIFO = true
+			first := h.expectLeased(r, "a-1:1 a-2:1 a-3:1 a-4:1")
+			h.expectChange(r.Group, first.change(2, AckLease), nil)
+			h.expectChange(r.Group, first.change(1, RejectLease), nil)
+			h.expectLeased(r, "")
+			h.expectChange(r.Group, first.change(3, AckLease), nil)
+			if h.expectChange(r.Group, first.change(0, firstEnds), nil); firstEnds == AckLease {
+				h.expectLeased(r, "")
+			} else {
+				h.expectLeased(r, "a-1:2 a-3:2 a-4:2")
+			}
+		})
+	}
+}
+
+func TestAMessageComesAgainIfTheOneInFrontWentToAnotherConsumer(t *testing.T) {
+	inBroker(t, func(_ *testing.T, h *harness) {
+		q := h.queue("orders")
+		h.sendKeyed(q, "a-1", "a-2", "a-3")
+		r := h.leaseRequest(q, 9)
+		r.FIFO = true
+		first := h.expectLeased(r, "a-1:1 a-2:1 a-3:1")
+		h.expectChange(r.Group, first.change(0, ReleaseLease), nil)
+		h.ackAll(r.Group, h.expectLeased(r, "a-1:2"))
+		h.powerCut()
+		h.expectChange(r.Group, first.change(1, AckLease), nil) // whose work may have come before that of a-1
+		h.expectChange(r.Group, first.change(2, AckLease), nil)
+		h.expectLeased(r, "a-2:2 a-3:2")
+	})
+}
+
+func TestARestartMakesNoDeadLetterOfAnAckThatWaits(t *testing.T) {
+	inBroker(t, func(t *testing.T, h *harness) {
+		q := h.queue("orders")
+		h.sendKeyed(q, "a-1", "a-2")
+		r := h.leaseRequest(q, 9)
+		r.FIFO, r.MaxRetries = true, 0
+		first := h.expectLeased(r, "a-1:1 a-2:1")
+		h.expectChange(r.Group, first.change(1, AckLease), nil)
+		h.powerCut()
+		h.expectLeased(r, "")
+		h.expectChange(r.Group, first.change(0, AckLease), nil)
+		if h.expectLeased(r, ""); h.KnownTopic(catalog.DeadLetterPrefix+r.Group.Name) != nil {
+			t.Fatal("there is a dead letter")
+		}
+	})
+}
+
 func TestAFIFOGroupKeepsTheOrderOfAQueueWithoutMessageGroups(t *testing.T) {
 	inBroker(t, func(_ *testing.T, h *harness) {
 		q := h.queue("orders")
@@ -203,7 +257,7 @@ func TestAFilterSettlesOnlyWhatNoMemberWants(t *testing.T) {
 			q := h.queue("orders")
 			h.sendKeyed(q, slices.Concat([]string{"b-1"}, slices.Repeat([]string{"c"}, 20_000), []string{"a-1", "b-2", "a-2"})...)
 			r := h.leaseRequest(q, 2)
-			r.FIFO, r.Filter, r.Spare = fifo, filter.ParseTags("a"), filter.ParseTags("b")
+			r.FIFO, r.Filter, r.Spare = fifo, filter.ParseTags("a"), func() filter.Filter { return filter.ParseTags("b") }
 			var got []string
 			for leases := h.lease(r); len(leases.Messages) > 0; leases = h.lease(r) {
 				for _, m := range leases.Messages {
@@ -218,6 +272,39 @@ func TestAFilterSettlesOnlyWhatNoMemberWants(t *testing.T) {
 			h.expectLeased(r, "b-1:1 b-2:1")
 		})
 	}
+}
+
+func TestABusyRequestSparesWhatANewMemberWants(t *testing.T) {
+	inBroker(t, func(_ *testing.T, h *harness) {
+		q := h.queue("orders")
+		h.sendKeyed(q, "c")
+		r := h.leaseRequest(q, 1)
+		var others filter.Filter
+		r.Filter, r.Spare = filter.ParseTags("a"), func() filter.Filter { return others }
+		r.Hold = func(int) error {
+			if others == nil {
+				others = filter.ParseTags("b")
+				h.sendKeyed(q, "b-1")
+			}
+			return nil
+		}
+		h.expectLeased(r, "")
+		h.expectLeased(h.leaseRequest(q, 1), "b-1:1")
+	})
+}
+
+func TestWhatWasAckedIsNotSetAside(t *testing.T) {
+	inBroker(t, func(t *testing.T, h *harness) {
+		q := h.queue("orders")
+		h.sendKeyed(q, "a-1", "b-1", "b-2")
+		r := h.leaseRequest(q, 2)
+		h.expectChange(r.Group, h.expectLeased(r, "a-1:1 b-1:1").change(1, AckLease), nil)
+		time.Sleep(time.Second)
+		unwanted := Unwanted{Group: r.Group.Name, From: Position{q, 0}, Before: time.Now(), Former: filter.ParseTags("b"), Present: filter.ParseTags("a")}
+		if count := ok(h.SetAside(t.Context(), unwanted)); count != 1 {
+			t.Fatalf("%d were set aside", count)
+		}
+	})
 }
 
 func TestALargeMessageComesAlone(t *testing.T) {

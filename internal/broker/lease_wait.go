@@ -64,7 +64,7 @@ func (l *leasing) room() (id roomID, shared bool) {
 		mixed := uint64(q.ID()) * 0x9e3779b97f4a7c15
 		id.queues += (mixed ^ mixed>>32) * 0x9e3779b97f4a7c15
 	}
-	return id, l.Spare == nil
+	return id, !l.spares
 }
 
 func (l *leasing) leaveRoom() {

@@ -40,6 +40,9 @@ func (s *Session) SetAside(ctx context.Context, u Unwanted) (count int, _ error)
 			}
 		})
 		if err == nil && len(page) > 0 {
+			page, err = s.withoutSettled(ctx, u.Group, q, page)
+		}
+		if err == nil && len(page) > 0 {
 			err, count = s.setAside(ctx, u.Group, page), count+len(page)
 		}
 		if err == nil && max(result.Next, result.Start) == request.Offset {
@@ -48,6 +51,27 @@ func (s *Session) SetAside(ctx context.Context, u Unwanted) (count int, _ error)
 		request.Offset = max(result.Next, result.Start)
 	}
 	return count, err
+}
+
+// withoutSettled is for a group that leases, and so may be done with messages beyond its cursor.
+func (s *Session) withoutSettled(ctx context.Context, group string, q Queue, page []Found) (open []Found, _ error) {
+	g, err := s.Group(group)
+	if err != nil {
+		return nil, err
+	}
+	settled := shard.AreSettled{LedgerID: shard.LedgerID{Group: g.ID, Queue: q.ID()}}
+	for i := range page {
+		settled.Offsets = append(settled.Offsets, page[i].Offset)
+	}
+	if err = s.b.shardOf(q).Query(ctx, &settled); err != nil {
+		return nil, err
+	}
+	for i := range page {
+		if !settled.Are[i] {
+			open = append(open, page[i])
+		}
+	}
+	return open, nil
 }
 
 func (s *Session) setAside(ctx context.Context, group string, page []Found) error {

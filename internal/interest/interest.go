@@ -113,9 +113,13 @@ func (g Groups) WantedByOthers(group *catalog.Group, topic string) filter.Filter
 }
 
 // Spare returns what a member that leases from some queues of one topic may not settle for not matching its own filter, or nil.
-func (g Groups) Spare(group *catalog.Group, queues []broker.Queue, own filter.Filter) (wanted filter.Filter) {
+func (g Groups) Spare(groupName string, queues []broker.Queue, own filter.Filter) (wanted filter.Filter) {
 	if own == nil || own.All() || len(queues) == 0 {
 		return nil
+	}
+	group := g.Session.KnownGroup(groupName)
+	if group == nil {
+		return nil // and its cursors have gone with it
 	}
 	if wanted = g.WantedByOthers(group, queues[0].Topic.Name); wanted != nil {
 		return wanted

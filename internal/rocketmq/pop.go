@@ -5,12 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"reflect"
 	"strings"
 	"time"
 
 	"github.com/plaitmq/plaitmq/internal/broker"
-	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/filter"
 	format "github.com/plaitmq/plaitmq/internal/format/rocketmq"
 	"github.com/plaitmq/plaitmq/internal/rocketmq/remoting"
@@ -112,7 +110,7 @@ func (c *conn) parsePop(f *remoting.Frame) (_ *pop, err error) {
 		conn: c, header: f.Header, groupName: string(h.group), topic: string(h.topic), queue: h.queue, stateBytes: waitingPopBytes,
 		maxCount: int(min(h.maxCount, maxPullMessages)), deadline: time.Now().Add(min(milliseconds(h.waitMs), maxLongPoll)),
 	}
-	p.request = broker.LeaseRequest{From: broker.FromLast, FIFO: h.orderly, For: milliseconds(h.invisibleMs), MaxRetries: -1, Hold: p.hold}
+	p.request = broker.LeaseRequest{From: broker.FromLast, FIFO: h.orderly, For: milliseconds(h.invisibleMs), MaxRetries: -1, Spare: p.wantedByOthers, Hold: p.hold}
 	if h.initMode == initFromFirst {
 		p.request.From = broker.FromFirst
 	}
@@ -209,7 +207,7 @@ func (p *pop) try(ctx context.Context, into *broker.Leases) error {
 		return errLookAgain
 	}
 	r.MaxCount, r.MaxBytes = max(min(p.maxCount, allowance.Messages), 1), min(maxPullBytes, allowance.Bytes)
-	if r.Token, r.Spare, r.Wait = newToken(), p.wantedByOthers(r.Group), time.Until(p.deadline); r.Spare != nil {
+	if r.Token, r.Wait = newToken(), time.Until(p.deadline); p.wantedByOthers() != nil {
 		r.Wait = min(r.Wait, recheckInterval)
 	}
 	return c.session.Lease(ctx, *r, into)
@@ -251,8 +249,8 @@ func (p *pop) resolve(ctx context.Context) error {
 }
 
 // wantedByOthers returns the messages that p may not settle for not matching its filter, or nil.
-func (p *pop) wantedByOthers(group *catalog.Group) filter.Filter {
-	return p.conn.interest().Spare(group, p.request.Queues, p.request.Filter)
+func (p *pop) wantedByOthers() filter.Filter {
+	return p.conn.interest().Spare(p.groupName, p.request.Queues, p.request.Filter)
 }
 
 // hold is called once there are messages to read, which may be long after the try began.
@@ -262,12 +260,8 @@ func (p *pop) hold(bytes int) error {
 		p.releaseMemory()
 		return nil
 	}
-	if p.replyBytes == 0 {
-		group := c.session.KnownGroup(p.groupName)
-		if group == nil || !reflect.DeepEqual(r.Spare, p.wantedByOthers(group)) ||
-			!c.out.IsBelow(maxBacklogBytes) || p.client.Allowance(broker.Reading, r.Queues[0].Topic).Wait > 0 {
-			return errLookAgain
-		}
+	if p.replyBytes == 0 && (!c.out.IsBelow(maxBacklogBytes) || p.client.Allowance(broker.Reading, r.Queues[0].Topic).Wait > 0) {
+		return errLookAgain
 	}
 	// As they are read, and in the reply.
 	more := 2*bytes + popHeaderRoom(r.MaxCount) + r.MaxCount*format.MaxRecordGrowth - p.replyBytes

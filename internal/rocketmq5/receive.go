@@ -10,6 +10,7 @@ import (
 
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/catalog"
+	"github.com/plaitmq/plaitmq/internal/filter"
 	pb "github.com/plaitmq/plaitmq/internal/rocketmq5/messagingpb"
 )
 
@@ -118,7 +119,7 @@ func (p *poll) prepare(caller *client, request *pb.ReceiveMessageRequest) (err e
 		// A push consumer works through a FIFO batch in sequence, so one key would hold up the others in it.
 		FIFO: fifo, OneKey: fifo && request.GetAutoRenew(),
 		MaxCount: min(int(request.GetBatchSize()), maxReceiveMessages), MaxBytes: maxReceiveBytes, For: hideFor, MaxRetries: -1,
-		Hold: p.hold, Refresh: func(r *broker.LeaseRequest) error { p.refresh(r); return nil },
+		Spare: p.wantedByOthers, Hold: p.hold, Refresh: func(r *broker.LeaseRequest) error { p.refresh(r); return nil },
 	}
 	for number := range p.request.Queues {
 		p.request.Queues[number] = broker.Queue{Topic: p.topic, Number: number}
@@ -170,11 +171,12 @@ func (p *poll) await() error {
 	}
 }
 
-// refresh applies what may have changed during a wait: the other members' filters, and rate limits.
+func (p *poll) wantedByOthers() filter.Filter {
+	return p.interest().Spare(p.request.Group.Name, p.request.Queues, p.request.Filter)
+}
+
+// refresh applies the rate limits, which may have changed during a wait.
 func (p *poll) refresh(request *broker.LeaseRequest) {
-	if group := p.session.KnownGroup(request.Group.Name); group != nil {
-		request.Spare = p.interest().Spare(group, request.Queues, request.Filter)
-	}
 	a := p.reader.Allowance(broker.Reading, p.topic)
 	request.MaxCount, request.MaxBytes = min(request.MaxCount, a.Messages), min(request.MaxBytes, a.Bytes)
 	if p.slowedFor = a.Wait; a.Wait > 0 {

@@ -295,7 +295,7 @@ func (d *desk) take(within Bounds) {
 func (d *desk) putBack(offset int64) {
 	switch a := d.l.attempts[offset]; {
 	case !d.l.open.has(offset) || d.l.doomed.has(offset) || d.ready.has(offset) || d.isTimed(offset, a.untilMs) || d.keys.isWaiting(offset):
-	case d.MaxReturns != NoLimit && int64(a.count) > d.MaxReturns:
+	case d.MaxReturns != NoLimit && int64(a.count) > d.MaxReturns && !a.acked:
 		d.condemn(single(offset), ReturnedTooOften)
 	default:
 		if d.ready.Add(single(offset)); offset < d.seen {

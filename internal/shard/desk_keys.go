@@ -251,6 +251,7 @@ func (s *Shard) Describe(read KeyRead, until int64, messages []Keyed) {
 		case d != read.desk:
 			return
 		case read.parked:
+			d.unparkGaps(covered, messages)
 			d.unpark(covered, messages)
 		default:
 			d.lineUp(messages)
@@ -277,6 +278,23 @@ func (d *desk) lineUp(messages []Keyed) {
 			k.park(l, m.Offset)
 		} else {
 			k.join(l, m.Offset)
+		}
+	}
+}
+
+// unparkGaps makes ready what compaction has taken since it was parked, so that a pick settles it.
+func (d *desk) unparkGaps(read Bounds, messages []Keyed) {
+	k := d.keys
+	for _, run := range slices.Collect(k.parked.Runs(read)) {
+		for offset := run.Start; offset < run.End; offset++ {
+			for len(messages) > 0 && messages[0].Offset < offset {
+				messages = messages[1:]
+			}
+			if len(messages) == 0 || messages[0].Offset > offset {
+				k.parked.Remove(single(offset))
+				k.parkedCount--
+				d.putBack(offset)
+			}
 		}
 	}
 }

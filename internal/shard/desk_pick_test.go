@@ -14,6 +14,7 @@ type backlog struct {
 	*harness
 	keyOf func(offset int64) uint64
 	read  int64
+	gone  Bounds // as by compaction
 }
 
 func (h *harness) backlog(count int, keyOf func(int64) uint64) *backlog {
@@ -44,7 +45,9 @@ func (b *backlog) describe() {
 			var keyed []Keyed
 			for _, run := range read.Only {
 				for offset := run.Start; offset < min(run.End, b.state.bounds(1).End); offset++ {
-					keyed = append(keyed, Keyed{offset, b.keyOf(offset)})
+					if !b.gone.has(offset) {
+						keyed = append(keyed, Keyed{offset, b.keyOf(offset)})
+					}
 				}
 			}
 			b.read += int64(len(keyed))
@@ -101,7 +104,6 @@ func TestStuckKeysHoldUpNoOtherHoweverMuchWaitsBehindThem(t *testing.T) {
 			if b.read > 10*total {
 				t.Errorf("read %d keys for %d messages", b.read, total)
 			}
-			t.Log(b.read)
 			b.atOpenDesk(groupRules.LedgerID, func(d *desk) {
 				if k := d.keys; len(k.lines)+len(k.keyed)+len(k.drained)+k.long > 0 || k.parkedCount != 0 {
 					t.Errorf("left over: %+v", k)
@@ -109,6 +111,29 @@ func TestStuckKeysHoldUpNoOtherHoweverMuchWaitsBehindThem(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAParkedMessageThatCompactionTookIsSettledToo(t *testing.T) {
+	inShard(t, func(t *testing.T, h *harness) {
+		const total = 2 * maxLine
+		b := h.backlog(total, func(int64) uint64 { return 1 })
+		h.pick(1, true)
+		b.describe()
+		b.gone = Bounds{maxLine + 10, total - 10}
+		for range 30 {
+			if pick := h.pick(1000, true); len(pick.Picked) > 0 {
+				settle := groupRules.Change(shardpb.LeaseChange_SETTLE)
+				for _, m := range pick.Picked[0].Messages {
+					settle.Ranges = append(settle.Ranges, m.Offset, m.Offset+1)
+				}
+				h.do(Leases(settle))
+			}
+			b.describe()
+		}
+		if cursor := ask(h, &QueueStatus{Queue: 1, Group: 7}).Cursor.Offset; cursor != total {
+			t.Fatalf("the cursor is stuck at %d", cursor)
+		}
+	})
 }
 
 func TestOnlyOneOfTwoPicksOfAMessageBecomesALease(t *testing.T) {

@@ -137,6 +137,25 @@ func (q *Purge) answer(ctx context.Context, s *Shard) error {
 	return nil
 }
 
+// AreSettled asks which of some messages a ledger is done with.
+type AreSettled struct {
+	LedgerID
+	Offsets []int64
+
+	Are []bool
+}
+
+func (q *AreSettled) answer(_ context.Context, s *Shard) error {
+	s.state.mu.RLock()
+	defer s.state.mu.RUnlock()
+	l := s.state.queues[q.Queue].ledger(q.Group)
+	q.Are = make([]bool, len(q.Offsets))
+	for i, offset := range q.Offsets {
+		q.Are[i] = l != nil && (!l.open.has(offset) || l.doomed.has(offset))
+	}
+	return nil
+}
+
 // Doomed is a dead letter that is logged and not yet settled.
 type Doomed struct {
 	Offset   int64

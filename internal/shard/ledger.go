@@ -56,7 +56,7 @@ type attempt struct {
 	token   uint32
 	untilMs int64
 	// Messages of one key that are leased together form a chain. These are one past the offsets on either side, or 0.
-	behind, next int64
+	behind, next int64 // behind may also be cutOff
 	// acked came before the message in front was settled, and counts only if that one is under the same lease.
 	acked bool
 }
@@ -200,29 +200,33 @@ func (s *state) settleRun(l *ledger, q *queue, run Bounds) {
 	}
 }
 
-// forgetAttempts returns the messages whose acks waited for those of the run.
+// forgetAttempts returns the messages whose acks waited only for those of the run.
 func (l *ledger) forgetAttempts(run Bounds) (acked []int64) {
 	forget := func(offset int64) {
 		a, tried := l.attempts[offset]
 		if !tried {
 			return
-		} else if next := l.attempts[a.next-1]; next.acked && next.behind == offset+1 && !run.has(a.next-1) {
+		} else if l.leaveChain(offset, a) && !run.has(a.next-1) {
 			acked = append(acked, a.next-1)
 		}
 		l.setAttempt(offset, attempt{})
 	}
-	if int64(len(l.attempts)) < run.End-run.Start {
-		for offset := range l.attempts {
-			if run.has(offset) {
-				forget(offset)
-			}
-		}
-	} else {
+	if int64(len(l.attempts)) >= run.End-run.Start {
 		for offset := run.Start; offset < run.End; offset++ {
 			forget(offset)
 		}
+		return acked
 	}
-	slices.Sort(acked)
+	var within []int64
+	for offset := range l.attempts {
+		if run.has(offset) {
+			within = append(within, offset)
+		}
+	}
+	slices.Sort(within) // a chain is left from its front
+	for _, offset := range within {
+		forget(offset)
+	}
 	return acked
 }
 

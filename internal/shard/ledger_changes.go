@@ -79,7 +79,7 @@ func (l *ledger) changeOpen(change *shardpb.LeaseChange, offset, clockMs int64) 
 	case shardpb.LeaseChange_RETURN:
 		l.setAttempt(offset, attempt{count: a.count + 1})
 	default:
-		l.setAttempt(offset, attempt{count: a.count, next: a.next})
+		l.setAttempt(offset, attempt{count: a.count, behind: a.behind, next: a.next})
 		if len(l.dooms) == 0 { // should the log's end be lost for good, other shards still know its tickets
 			l.lastTicket = max(l.lastTicket, clockMs*ticketsPerMs)
 		}

@@ -20,6 +20,10 @@ const (
 // longAgoMs ends a lease at once.
 const longAgoMs = 1
 
+// cutOff is in front of a message in a chain once the one that was there has been lent again.
+// Its holder may have handled it before that one, so its ack never counts.
+const cutOff = -1
+
 func (s *state) changeTimed(id LedgerID, change *shardpb.LeaseChange) {
 	var l *ledger
 	q := s.queues[id.Queue]
@@ -77,8 +81,38 @@ func (l *ledger) lease(receipt *shardpb.LeaseChange_Receipt, token uint32, until
 		front.next, count = receipt.Offset+1, max(was.count, 1)
 		l.attempts[receipt.Behind-1] = front
 	}
+	l.putNextBehind(receipt.Offset, was, cutOff)
 	l.setAttempt(receipt.Offset, attempt{count: count, token: token, untilMs: untilMs, behind: receipt.Behind})
 	return 0
+}
+
+// waitsInChain reports whether an ack cannot count yet.
+func (l *ledger) waitsInChain(a attempt) bool {
+	return a.behind == cutOff || a.behind != 0 && l.open.has(a.behind-1)
+}
+
+// putNextBehind changes what the next message of a chain waits for, and reports whether it is acked.
+func (l *ledger) putNextBehind(offset int64, a attempt, behind int64) (acked bool) {
+	next := l.attempts[a.next-1]
+	if next.behind != offset+1 {
+		return false
+	}
+	next.behind = behind
+	l.attempts[a.next-1] = next
+	return next.acked
+}
+
+// leaveChain joins the neighbours of a message that is settled, and reports whether the next one's ack now counts.
+func (l *ledger) leaveChain(offset int64, a attempt) (nextCounts bool) {
+	if !l.waitsInChain(a) {
+		return a.next != 0 && l.putNextBehind(offset, a, 0)
+	}
+	if front := l.attempts[a.behind-1]; front.next == offset+1 {
+		front.next = a.next
+		l.attempts[a.behind-1] = front
+	}
+	l.putNextBehind(offset, a, a.behind)
+	return false
 }
 
 // changeLease is for a lease that is in force.
@@ -86,7 +120,7 @@ func (s *state) changeLease(l *ledger, q *queue, change *shardpb.LeaseChange, of
 	a := l.attempts[offset]
 	switch change.Action {
 	case shardpb.LeaseChange_SETTLE:
-		if a.behind == 0 || !l.open.has(a.behind-1) {
+		if !l.waitsInChain(a) {
 			s.settleRun(l, q, single(offset))
 			return
 		}

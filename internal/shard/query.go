@@ -19,7 +19,7 @@ var queryTypes = func() map[string]reflect.Type {
 		&Read{}, &QueueStatus{}, &GroupCursors{}, &StoredAt{}, &OffsetAt{}, &FindKey{}, &PlanTrim{}, &RenewLocks{},
 		&ReleaseLocks{}, &AwaitEnd{}, &BornSince{}, &Flush{}, &Seal{}, &GroupRecords{}, &GroupSummaries{}, &CommittedOffsets{},
 		&GetHolds{}, &ListHolds{}, &FirstUnsettled{}, &SpentHolds{},
-		&TransactionalIDs{}, &QueueProducers{}, &Cleanable{}, &Depth{}, &Reserve{}, &Purge{}, &Pick{}, &AwaitReady{},
+		&TransactionalIDs{}, &QueueProducers{}, &Cleanable{}, &Depth{}, &Reserve{}, &Purge{}, &Pick{}, &AwaitReady{}, &AreSettled{},
 	} {
 		types[QueryName(q)] = reflect.TypeOf(q).Elem()
 	}
