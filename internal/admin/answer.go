@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -114,10 +115,13 @@ func describeSample(sample broker.Sample) *pb.Sample {
 }
 
 func describeKeys(m *message.Message) []string {
-	if m.Key == nil {
+	words := strings.Split(escaped(m.Key), " ")
+	if len(m.Key) == 0 {
 		return nil
+	} else if slices.Contains(words, "") { // its spaces would be lost
+		return []string{string(message.AppendEscaped(nil, m.Key))}
 	}
-	return strings.FieldsFunc(escaped(m.Key), func(c rune) bool { return c == ' ' })
+	return words
 }
 
 func describeHeaders(m *message.Message) map[string]string {

@@ -93,4 +93,3 @@ func newMessageID() string {
 	clear(id[10:14])
 	return fmt.Sprintf("%X", id[:])
 }
-

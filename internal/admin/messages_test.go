@@ -51,10 +51,10 @@ func TestSendStoresAllOrNothing(t *testing.T) {
 	f := newFixture(t)
 	good := &pb.NewMessage{Body: []byte("good"), Queue: new(int32)}
 	for bad, want := range map[*pb.NewMessage]connect.Code{
-		{Body: make([]byte, f.Broker.MaxMessageBytes()+1)}:          connect.CodeResourceExhausted,
-		{Body: []byte("x"), Queue: new(int32(4))}:  connect.CodeNotFound,
-		{Body: []byte("x"), Queue: new(int32(-1))}: connect.CodeNotFound,
-		{Body: []byte("x"), Tag: "a\x02b"}:                          connect.CodeInvalidArgument,
+		{Body: make([]byte, f.Broker.MaxMessageBytes()+1)}: connect.CodeResourceExhausted,
+		{Body: []byte("x"), Queue: new(int32(4))}:          connect.CodeNotFound,
+		{Body: []byte("x"), Queue: new(int32(-1))}:         connect.CodeNotFound,
+		{Body: []byte("x"), Tag: "a\x02b"}:                 connect.CodeInvalidArgument,
 	} {
 		_, err := f.messages.Send(t.Context(), &pb.SendRequest{Topic: "orders", Messages: []*pb.NewMessage{good, bad}})
 		if connect.CodeOf(err) != want || !strings.Contains(err.Error(), "message 2 of 2") {

@@ -46,7 +46,7 @@ type Server struct {
 	http    *http.Server
 	closing chan struct{}
 	served  chan error
-	checks *checkDesk
+	checks  *checkDesk
 	// Each request holds running for reading, so that Close can wait for them all.
 	running sync.RWMutex
 	close   func() error
@@ -98,7 +98,7 @@ func (s *Server) routes(options Options, limits limits) http.Handler {
 		version:  options.Version,
 		started:  time.Now(),
 		closing:  s.closing,
-		checks: s.checks,
+		checks:   s.checks,
 	}
 	settings := connect.WithHandlerOptions(
 		connect.WithReadMaxBytes(maxRequestBytes(options.Broker)),

@@ -22,7 +22,7 @@ type service struct {
 	version  string
 	started  time.Time
 	closing  <-chan struct{}
-	checks *checkDesk
+	checks   *checkDesk
 }
 
 func (s *service) GetStatus(ctx context.Context, _ *pb.GetStatusRequest) (*pb.GetStatusResponse, error) {

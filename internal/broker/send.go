@@ -27,9 +27,9 @@ type Batch struct {
 	bytes    int
 	messages int
 	claims   []claim
-	topic *catalog.Topic // of the last Add
-	isCopy   bool   // of messages that were accepted once
-	sharing  uint64 // goes up with each new record
+	topic    *catalog.Topic // of the last Add
+	isCopy   bool           // of messages that were accepted once
+	sharing  uint64         // goes up with each new record
 
 	// Stamp, if it has a number, is set before the first Add. All records must then be for one topic.
 	Stamp Stamp

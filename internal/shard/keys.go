@@ -10,7 +10,7 @@ const (
 	keySegment     = 'g' // segment id: SegmentState
 	keySpan        = 's' // queue id, the span's end: Span
 	keyProducer    = 'p' // queue id, producer id: ProducerState
-	keySource = 'S' // the scope's queue id, source: SourceState
+	keySource      = 'S' // the scope's queue id, source: SourceState
 	keyFence       = 'f' // group id: FenceState
 	keyGroupRecord = 'm' // group id, and then the record's key: GroupRecord
 	keyHold        = 'H' // queue id, offset: HoldRow

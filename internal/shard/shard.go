@@ -20,7 +20,7 @@ const (
 	commandControl     = 2
 	commandOrdered     = 3
 	commandTransaction = 4
-	commandStamped = 5
+	commandStamped     = 5
 )
 
 // Command is an encoded change, from Append.Command or Control.

@@ -4,24 +4,24 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/plaitmq/plaitmq/internal/message"
+	"github.com/plaitmq/plaitmq/internal/replica"
 	"github.com/plaitmq/plaitmq/internal/shard/shardpb"
 )
 
-func (h *harness) sendStamped(stamp Stamp, records int) []int64 {
+func stamped(stamp Stamp, records int) Command {
 	var a Append
 	for range records {
 		a.Add(1, &message.Record{Count: 1, Body: make([]byte, 2000)})
 	}
 	stamp.Scope = 1
 	a.Stamped(stamp)
-	return h.do(a.Command())
+	return a.Command()
 }
 
-func (h *harness) void(source uint64, number int64) []int64 {
-	return h.do(Control(&shardpb.Command{Kind: &shardpb.Command_VoidStamp{VoidStamp: &shardpb.VoidStamp{Scope: 1, Source: source, Number: number}}}))
+func void(source uint64, number int64) Command {
+	return Control(&shardpb.Command{Kind: &shardpb.Command_VoidStamp{VoidStamp: &shardpb.VoidStamp{Scope: 1, Source: source, Number: number}}})
 }
 
 func TestAStampStoresOnceOrNeverThroughSealsAndPowerCuts(t *testing.T) {
@@ -44,7 +44,7 @@ func TestAStampStoresOnceOrNeverThroughSealsAndPowerCuts(t *testing.T) {
 				if number > known.number {
 					known.number, known.offsets = number, nil
 				}
-				got, want = h.void(uint64(source), number), []int64{known.number, int64(len(known.offsets))}
+				got, want = h.do(void(uint64(source), number)), []int64{known.number, int64(len(known.offsets))}
 			default:
 				if number > known.number {
 					known.number, known.offsets, end = number, []int64{end, end + 1}[:records], end+int64(records)
@@ -52,7 +52,7 @@ func TestAStampStoresOnceOrNeverThroughSealsAndPowerCuts(t *testing.T) {
 				if want = known.offsets; number < known.number || len(want) != records {
 					want = slices.Repeat([]int64{StaleStamp}, records)
 				}
-				got = h.sendStamped(Stamp{Source: uint64(source), Number: number, Lasting: source%2 == 0}, records)
+				got = h.do(stamped(Stamp{Source: uint64(source), Number: number, Lasting: source%2 == 0}, records))
 			}
 			if !slices.Equal(got, want) {
 				t.Fatalf("step %d: got %v, want %v", step, got, want)
@@ -65,31 +65,38 @@ func TestAStampStoresOnceOrNeverThroughSealsAndPowerCuts(t *testing.T) {
 }
 
 func TestOnlyALastingSourceIsRememberedForEver(t *testing.T) {
-	inShard(t, func(t *testing.T, h *harness) {
-		expect := func(why string, stamp Stamp, want int64) {
-			t.Helper()
-			if got := h.sendStamped(stamp, 1)[0]; got != want {
-				t.Fatalf("%s: got %d, want %d", why, got, want)
-			}
+	s, _, _ := emptyState(t)
+	s.stamps.limit = 2 * sourceWords
+	var now replica.Stamp
+	apply := func(command Command) []int64 {
+		result, err := s.Apply(now, command)
+		must(t, err)
+		return result
+	}
+	expect := func(why string, stamp Stamp, want int64) {
+		t.Helper()
+		if got := apply(stamped(stamp, 1))[0]; got != want {
+			t.Fatalf("%s: got %d, want %d", why, got, want)
 		}
-		h.state.stamps.limit = 2 * sourceWords
-		expect("lasting", Stamp{Source: 1, Number: 1, Lasting: true}, 0)
-		expect("past half of the room", Stamp{Source: 2, Number: 1, Lasting: true}, TooManySources)
-		expect("passing", Stamp{Source: 3, Number: 1}, 1)
-		expect("while all are recent", Stamp{Source: 4, Number: 1}, TooManySources)
-		expect("a known one meanwhile", Stamp{Source: 3, Number: 2}, 2)
-		time.Sleep(minProducerLifeMs * time.Millisecond)
-		expect("once one is idle", Stamp{Source: 4, Number: 1}, 3)
+	}
+	expect("lasting", Stamp{Source: 1, Number: 1, Lasting: true}, 0)
+	expect("past half of the room", Stamp{Source: 2, Number: 1, Lasting: true}, TooManySources)
+	expect("passing", Stamp{Source: 3, Number: 1}, 1)
+	expect("while all are recent", Stamp{Source: 4, Number: 1}, TooManySources)
+	expect("a known one meanwhile", Stamp{Source: 3, Number: 2}, 2)
+	now.TimeMs += minProducerLifeMs
+	expect("once one is idle", Stamp{Source: 4, Number: 1}, 3)
 
-		time.Sleep((sourceLifeMs + 1) * time.Millisecond)
-		h.powerCut(rand.New(rand.NewPCG(1, 0)))
-		h.void(1, 1)
-		expect("a week later", Stamp{Source: 1, Number: 1}, 0)
-		expect("its next", Stamp{Source: 1, Number: 2}, 4)
-		h.drop(&shardpb.Drop{Queues: []uint64{1}})
-		expect("of a deleted topic", Stamp{Source: 1, Number: 2}, Refused)
-		if words := h.state.stamps.words; words != 0 {
-			t.Errorf("%d words are still taken", words)
-		}
-	})
+	now.TimeMs += 100 * sourceLifeMs
+	expect("a newcomer years later", Stamp{Source: 5, Number: 1}, 4)
+	expect("a repeat years later", Stamp{Source: 1, Number: 1}, 0)
+	apply(void(1, 2))
+	now.TimeMs += sourceLifeMs
+	expect("another newcomer", Stamp{Source: 6, Number: 1}, 5)
+	expect("a week after a void", Stamp{Source: 1, Number: 2}, StaleStamp)
+	apply(Control(&shardpb.Command{Kind: &shardpb.Command_Drop{Drop: &shardpb.Drop{Queues: []uint64{1}}}}))
+	expect("of a deleted topic", Stamp{Source: 1, Number: 3}, Refused)
+	if words := s.stamps.lastingWords; words != 0 {
+		t.Errorf("%d words are still taken", words)
+	}
 }

@@ -28,7 +28,7 @@ type state struct {
 	readers       map[message.GroupID]map[message.QueueID]*reader
 	memberships   memberships
 	producers     producers
-	stamps stamps
+	stamps        stamps
 	transactions  transactions
 	droppedQueues idSet
 	droppedGroups idSet
