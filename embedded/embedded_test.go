@@ -42,7 +42,7 @@ func check(t testing.TB, err error) {
 
 func send(t testing.TB, b *Broker, topic string, body []byte) error {
 	_, err := api.NewMessageServiceClient(web, "http://"+b.Address()).Send(t.Context(),
-		&pb.SendRequest{Topic: topic, Messages: []*pb.NewMessage{{Body: body, Route: &pb.NewMessage_Queue{}}}})
+		&pb.SendRequest{Topic: topic, Messages: []*pb.NewMessage{{Body: body, Queue: new(int32(0))}}})
 	return err
 }
 
