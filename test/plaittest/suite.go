@@ -19,15 +19,18 @@ var nodeRequest = regexp.MustCompile(`(?m)^(kill|start) (\S+)\n`)
 
 // RunSuite runs tests in another language, which must pass, and logs what they print.
 //
-// They find the nodes in PLAITTEST_KAFKA and PLAITTEST_AMQP. They may print "kill HOST:PORT" or
-// "start HOST:PORT", and read the line "done" once that node is dead or ready. It returns how often they did.
+// They find the nodes in PLAITTEST_KAFKA, PLAITTEST_AMQP, PLAITTEST_GRPC and PLAITTEST_HTTP. They may
+// print "kill HOST:PORT" or "start HOST:PORT", and read the line "done" once that node is dead or ready.
+// It returns how often they did.
 func RunSuite(t testing.TB, command *exec.Cmd, nodes ...*Node) (served int) {
 	t.Helper()
-	var kafka, amqp []string
+	var kafka, amqp, grpc, web []string
 	for _, node := range nodes {
 		kafka, amqp = append(kafka, node.Kafka), append(amqp, node.AMQP)
+		grpc, web = append(grpc, node.GRPC), append(web, node.HTTP)
 	}
-	command.Env = append(command.Environ(), "PLAITTEST_KAFKA="+strings.Join(kafka, ","), "PLAITTEST_AMQP="+strings.Join(amqp, ","))
+	command.Env = append(command.Environ(), "PLAITTEST_KAFKA="+strings.Join(kafka, ","), "PLAITTEST_AMQP="+strings.Join(amqp, ","),
+		"PLAITTEST_GRPC="+strings.Join(grpc, ","), "PLAITTEST_HTTP="+strings.Join(web, ","))
 	answers, err := command.StdinPipe()
 	if err != nil {
 		t.Fatal(err)
@@ -35,7 +38,7 @@ func RunSuite(t testing.TB, command *exec.Cmd, nodes ...*Node) (served int) {
 	suite := Spawn(t, command)
 	Within(t, 5*time.Minute, "the suite to end", func() bool {
 		for _, request := range nodeRequest.FindAllStringSubmatch(suite.Stdout(), -1)[served:] {
-			switch at := max(slices.Index(kafka, request[2]), slices.Index(amqp, request[2])); {
+			switch at := max(slices.Index(kafka, request[2]), slices.Index(amqp, request[2]), slices.Index(grpc, request[2])); {
 			case at < 0:
 				t.Fatalf("no node is at %s", request[2])
 			case request[1] == "kill":
