@@ -232,7 +232,8 @@ func (l *leasing) filters(q Queue) (want, spare filter.Filter) {
 		return cameFrom(l.Queues), filter.Tags{}
 	} else if l.Filter == nil || l.Filter.All() {
 		return nil, nil
-	} else if l.Spare != nil {
+	}
+	if l.Spare != nil {
 		spare = l.Spare()
 	}
 	l.spares = l.spares || spare != nil

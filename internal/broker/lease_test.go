@@ -130,7 +130,7 @@ func TestASeekLendsAgainWhatWasSettledBeyondIt(t *testing.T) {
 }
 
 func TestAKeyIsLentAgainFromItsFirstUnackedMessage(t *testing.T) {
-	inBroker(t, func(t *testing.T, h *harness) {
+	inBroker(t, func(_ *testing.T, h *harness) {
 		q := h.queue("orders")
 		h.sendKeyed(q, "a-1", "b-1", "a-2", "a-3", "b-2", "a-4", "c-1")
 		r := h.leaseRequest(q, 3)
@@ -405,7 +405,7 @@ func TestLeasesKeepTheOrderOfEachKeyWhateverConsumersDo(t *testing.T) {
 					}
 					if h.ChangeLeasesAndWait(t.Context(), r.Group, []LeaseChange{change})[0] == nil && change.Action == AckLease {
 						acked[change.Offset] = true
-						settled += settleInOrder(h, r.Group, q, next, change.Offset%keys, acked)
+						settled += settleInOrder(h, r.Group, next, change.Offset%keys, acked)
 					}
 				}
 			}
@@ -417,7 +417,7 @@ func TestLeasesKeepTheOrderOfEachKeyWhateverConsumersDo(t *testing.T) {
 }
 
 // settleInOrder moves a key on by as many as the broker has settled, all of which must have been acked.
-func settleInOrder(h *harness, g *catalog.Group, q Queue, next []int64, key int64, acked map[int64]bool) int {
+func settleInOrder(h *harness, g *catalog.Group, next []int64, key int64, acked map[int64]bool) int {
 	p := ok(h.Progress(h.t.Context(), g))[0]
 	count := p.End - p.Lag
 	for _, n := range next {

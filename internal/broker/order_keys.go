@@ -12,7 +12,7 @@ import (
 	"github.com/plaitmq/plaitmq/internal/shard"
 )
 
-// FIFOAttribute, if "true", has a group's leases keep the order of each key.
+// FIFOAttribute has a group's leases keep the order of each key, if it is "true".
 const FIFOAttribute = "fifo"
 
 // IsFIFO reports whether a group has FIFOAttribute.

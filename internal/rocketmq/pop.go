@@ -288,16 +288,11 @@ func (p *pop) giveBack(leases *broker.Leases) {
 		return
 	}
 	c, r := p.conn, &p.request
-	ctx, cancel := context.WithTimeout(c.server.ctx, c.server.limits.hold)
-	defer cancel()
-	if len(leases.Messages) == 0 { // the outcome is unknown
-		_ = c.session.ReleaseLeases(ctx, r.Group, r.Queues, r.Token)
+	if len(leases.Messages) > 0 {
+		c.session.Unsend(r.Group, leases)
 		return
 	}
-	changes := make([]broker.LeaseChange, len(leases.Messages))
-	for i := range changes {
-		m := &leases.Messages[i]
-		changes[i] = broker.LeaseChange{Queue: m.In, Offset: m.Offset, Token: r.Token, Action: broker.UnsendLease}
-	}
-	c.session.ChangeLeasesAndWait(ctx, r.Group, changes)
+	ctx, cancel := context.WithTimeout(c.server.ctx, c.server.limits.hold)
+	defer cancel()
+	_ = c.session.ReleaseLeases(ctx, r.Group, r.Queues, r.Token) // whether any were lent is unknown
 }

@@ -38,7 +38,7 @@ func TestRulesForLeases(t *testing.T) {
 			run.storeIn(queue, names...)
 			var dead []string
 			second, answer := 10, ""
-			for _, step := range strings.Fields(c.steps) {
+			for step := range strings.FieldsSeq(c.steps) {
 				offset := int64(step[1] - '0')
 				if step[0] != '+' {
 					answer += "."
