@@ -246,6 +246,9 @@ linters:
             - github.com/plaitmq/plaitmq/internal/message
             - github.com/plaitmq/plaitmq/internal/filter
             - github.com/plaitmq/plaitmq/internal/auth
+            - github.com/plaitmq/plaitmq/internal/advertise
+            - github.com/plaitmq/plaitmq/internal/format/kafka
+            - github.com/plaitmq/plaitmq/internal/format/rocketmq
             - github.com/plaitmq/plaitmq/internal/format/amqp
             - github.com/plaitmq/plaitmq/internal/exchange
           deny: *module
