@@ -271,6 +271,15 @@ linters:
             - github.com/plaitmq/plaitmq/internal/config
             - github.com/plaitmq/plaitmq/internal/disk
           deny: *module
+        client:
+          list-mode: lax
+          files: ["**/client/**", "!$test"]
+          allow:
+            - github.com/plaitmq/plaitmq/api
+            - github.com/plaitmq/plaitmq/client
+            - github.com/plaitmq/plaitmq/internal/format
+            - github.com/plaitmq/plaitmq/internal/message
+          deny: *module
         embedded:
           list-mode: lax
           files: ["**/embedded/**", "!$test"]
