@@ -237,6 +237,7 @@ linters:
           files: ["**/internal/admin/**", "!$test"]
           allow:
             - github.com/plaitmq/plaitmq/internal/admin
+            - github.com/plaitmq/plaitmq/internal/interest
             - github.com/plaitmq/plaitmq/internal/group
             - github.com/plaitmq/plaitmq/api
             - github.com/plaitmq/plaitmq/internal/broker

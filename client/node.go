@@ -32,6 +32,7 @@ type node struct {
 	given bool
 
 	messages     plaitmqv1connect.MessageServiceClient
+	leases       plaitmqv1connect.LeaseServiceClient
 	timers       plaitmqv1connect.TimerServiceClient
 	transactions plaitmqv1connect.TransactionServiceClient
 	status       plaitmqv1connect.NodeServiceClient
@@ -68,6 +69,7 @@ func newNode(base string, via *transport, given bool) *node {
 	n := &node{
 		base: base, given: given,
 		messages:     plaitmqv1connect.NewMessageServiceClient(via, base, options),
+		leases:       plaitmqv1connect.NewLeaseServiceClient(via, base, options),
 		timers:       plaitmqv1connect.NewTimerServiceClient(via, base, options),
 		transactions: plaitmqv1connect.NewTransactionServiceClient(via, base, options),
 		status:       plaitmqv1connect.NewNodeServiceClient(via, base, options),

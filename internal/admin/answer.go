@@ -21,13 +21,21 @@ type answer struct {
 	call     *call
 	limit    int
 	maxBytes int
-	messages []*pb.Message
 	bytes    int
+	// The messages are in packed, unless that is nil.
+	messages []*pb.Message
+	packed   *pb.PackedMessages
+	packer
+	identities broker.Identities
 }
 
 func newAnswer(ctx context.Context, asked int32, most int) (*answer, error) {
 	limit, err := messageLimit(asked, most)
-	return &answer{call: callOf(ctx), limit: limit, maxBytes: answerBytes}, err
+	return callOf(ctx).newAnswer(limit), err
+}
+
+func (c *call) newAnswer(limit int) *answer {
+	return &answer{call: c, limit: limit, maxBytes: answerBytes, identities: c.session.Identities()}
 }
 
 func messageLimit(asked int32, most int) (int, error) {
@@ -37,18 +45,42 @@ func messageLimit(asked int32, most int) (int, error) {
 	return cmp.Or(int(asked), defaultMessages), nil
 }
 
-func (a *answer) full() bool { return len(a.messages) >= a.limit || a.bytes >= a.maxBytes }
+func (a *answer) count() int { return len(a.messages) + int(a.packed.GetCount()) }
+
+func (a *answer) full() bool { return a.count() >= a.limit || a.bytes >= a.maxBytes }
 
 // add copies stored.
 func (a *answer) add(queue broker.Queue, stored *message.Stored) error {
-	m := describeMessage(queue, stored)
-	size := proto.Size(m)
-	if err := a.call.take(size); err != nil {
+	return a.addBehind(queue, stored, 0)
+}
+
+// addBehind is add for a message that is so many behind another of its key.
+func (a *answer) addBehind(queue broker.Queue, stored *message.Stored, back int) error {
+	if p := a.packed; p != nil {
+		heads, bodies := len(p.Heads), len(p.Bodies)
+		a.pack(queue, stored, back)
+		err := a.grow(len(p.Heads) - heads + len(p.Bodies) - bodies)
+		if err != nil {
+			p.Count, p.Heads, p.Bodies = p.Count-1, p.Heads[:heads], p.Bodies[:bodies]
+		}
 		return err
 	}
-	a.messages = append(a.messages, m)
-	a.bytes += size
-	return nil
+	m := describeMessage(queue, stored)
+	m.Identity = text(string(a.identities.Append(nil, queue.Topic, stored)))
+	delete(m.Headers, broker.IdentityHeader)
+	err := a.grow(proto.Size(m))
+	if err == nil {
+		a.messages = append(a.messages, m)
+	}
+	return err
+}
+
+func (a *answer) grow(bytes int) error {
+	err := a.call.take(bytes)
+	if err == nil {
+		a.bytes += bytes
+	}
+	return err
 }
 
 // read adds up to count messages from one queue. The result's Next is never

@@ -12,6 +12,7 @@ import (
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
 
+	pb "github.com/plaitmq/plaitmq/api/plaitmq/v1"
 	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/budget"
@@ -27,6 +28,7 @@ type call struct {
 	memory     *budget.Pool
 	held       int
 	stall      budget.Stall
+	packed     *pb.PackedMessages // of its answer, or nil
 
 	mu         sync.Mutex
 	connection *http.ResponseController // nil once the request is over, when it must not be touched
@@ -135,6 +137,17 @@ func (c *call) take(bytes int) error {
 	return nil
 }
 
+// resize changes one part of what the call holds, and waits for room.
+func (c *call) resize(ctx context.Context, part *int, bytes int) error {
+	if bytes <= *part {
+		c.memory.Give(*part - bytes)
+	} else if c.memory.Take(ctx, bytes-*part) != nil {
+		return errBusy
+	}
+	c.held, *part = c.held+bytes-*part, bytes
+	return nil
+}
+
 func (c *call) cutOff() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -146,7 +159,9 @@ func (c *call) cutOff() {
 
 func (c *call) finish() {
 	c.memory.Resumed(&c.stall)
-	c.memory.Give(c.held)
+	if c.memory.Give(c.held); c.packed != nil {
+		packedPool.Put(c.packed)
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.connection = nil

@@ -37,6 +37,11 @@ func (binaryCodec) Name() string { return "proto" }
 
 func (binaryCodec) Marshal(m any) ([]byte, error) { return proto.Marshal(m.(proto.Message)) }
 
+// MarshalAppend lets Connect use its buffers again.
+func (binaryCodec) MarshalAppend(dst []byte, m any) ([]byte, error) {
+	return proto.MarshalOptions{}.MarshalAppend(dst, m.(proto.Message))
+}
+
 func (binaryCodec) Unmarshal(data []byte, m any) error {
 	request := m.(proto.Message)
 	if countItems(data, request.ProtoReflect().Descriptor()) > maxRequestItems {

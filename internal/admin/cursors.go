@@ -84,14 +84,19 @@ func groupAndTopic(session *broker.Session, groupName, topicName string) (*catal
 	return group, topic, err
 }
 
+// checkPoint returns 0 for one that is not a time.
+func checkPoint(point *pb.Point) (timeMs int64, err error) {
+	if timeMs, err = milliseconds(point.GetTime()); err == nil && timeMs == 0 && !point.GetFirst() && !point.GetLast() {
+		err = invalid(`give a point: {"first": true}, {"last": true} or {"time": "2026-01-31T12:00:00Z"}`)
+	}
+	return timeMs, err
+}
+
 // locate returns where point lies in each of a topic's first count queues.
 func locate(ctx context.Context, topic *catalog.Topic, count int, point *pb.Point) ([]broker.Position, error) {
-	timeMs, err := milliseconds(point.GetTime())
+	timeMs, err := checkPoint(point)
 	if err != nil {
 		return nil, err
-	}
-	if timeMs == 0 && !point.GetFirst() && !point.GetLast() {
-		return nil, invalid(`give a point: {"first": true}, {"last": true} or {"time": "2026-01-31T12:00:00Z"}`)
 	}
 	session := sessionOf(ctx)
 	positions := make([]broker.Position, count)

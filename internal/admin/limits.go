@@ -41,6 +41,7 @@ type limits struct {
 	// finds none left is refused, and those that waited stall for their client are cut off.
 	memoryBytes int
 	stall       time.Duration
+	absence     time.Duration // after which a consumer is no member any more
 }
 
 var defaultLimits = limits{
@@ -49,6 +50,7 @@ var defaultLimits = limits{
 	call:        time.Minute,
 	memoryBytes: 128 << 20,
 	stall:       5 * time.Second,
+	absence:     30 * time.Second,
 }
 
 // maxRequestBytes leaves room for the largest message, in base64, after a batch of small ones.

@@ -16,7 +16,7 @@ func (s *service) Read(ctx context.Context, request *pb.ReadRequest) (*pb.ReadRe
 	if wait < 0 || wait > maxWait {
 		return nil, invalid("wait for 0s to %s, not %s", maxWait, wait)
 	}
-	wanted, err := readFilter(request)
+	wanted, err := parseFilter(request.GetTags(), request.GetWhere())
 	if err != nil {
 		return nil, err
 	}
@@ -38,13 +38,13 @@ func (s *service) Read(ctx context.Context, request *pb.ReadRequest) (*pb.ReadRe
 	}
 }
 
-func readFilter(request *pb.ReadRequest) (filter.Filter, error) {
-	if request.GetWhere() == "" {
-		return filter.Parse(filter.KindTags, request.GetTags())
-	} else if request.GetTags() != "" {
+func parseFilter(tags, where string) (filter.Filter, error) {
+	if where == "" {
+		return filter.Parse(filter.KindTags, tags)
+	} else if tags != "" {
 		return nil, invalid("give tags or where, not both; a condition can test TAGS")
 	}
-	return filter.ParseSQL(request.GetWhere())
+	return filter.ParseSQL(where)
 }
 
 // readOnce also returns the positions to wait at, or nil if the caller has news:
@@ -53,6 +53,8 @@ func (s *service) readOnce(ctx context.Context, request *pb.ReadRequest, wanted 
 	found, err := newAnswer(ctx, request.GetMaxMessages(), maxMessages)
 	if err != nil {
 		return nil, nil, err
+	} else if request.GetPacked() {
+		found.packed = callOf(ctx).packedMessages()
 	}
 	session := sessionOf(ctx)
 	topic, err := session.Topic(request.GetTopic())
@@ -86,12 +88,12 @@ func (s *service) readOnce(ctx context.Context, request *pb.ReadRequest, wanted 
 			return nil, nil, err
 		}
 	}
-	callOf(ctx).client().Charge(broker.Reading, topic, found.bytes, len(found.messages))
+	callOf(ctx).client().Charge(broker.Reading, topic, found.bytes, found.count())
 	if !slices.Equal(next, positions) {
 		positions = nil
 	}
 	return &pb.ReadResponse{
-		Messages: found.messages, Next: describePositions(next), ReadQueues: int32(topic.ReadQueues),
+		Messages: found.messages, Packed: found.packed, Next: describePositions(next), ReadQueues: int32(topic.ReadQueues),
 	}, positions, nil
 }
 
@@ -113,7 +115,7 @@ func readQueue(ctx context.Context, found *answer, group *catalog.Group, at brok
 			}
 		}
 	}
-	result, err := found.read(ctx, at, found.limit-len(found.messages), wanted)
+	result, err := found.read(ctx, at, found.limit-found.count(), wanted)
 	return min(max(result.Next, result.Start), result.End), err
 }
 

@@ -47,6 +47,7 @@ type Server struct {
 	closing chan struct{}
 	served  chan error
 	checks  *checkDesk
+	members *members
 	// Each request holds running for reading, so that Close can wait for them all.
 	running sync.RWMutex
 	close   func() error
@@ -62,6 +63,7 @@ func start(options Options, limits limits) (*Server, error) {
 	options.Logger = cmp.Or(options.Logger, slog.Default())
 	s := &Server{closing: make(chan struct{}), served: make(chan error, 1), checks: openCheckDesk(options.Broker)}
 	s.close = sync.OnceValue(s.shutDown)
+	s.members = newMembers(options.Presence, limits.absence)
 
 	var protocols http.Protocols
 	protocols.SetHTTP1(true)
@@ -93,6 +95,7 @@ func (s *Server) routes(options Options, limits limits) http.Handler {
 	api := &service{
 		broker:   options.Broker,
 		presence: options.Presence,
+		members:  s.members,
 		routing:  options.Routing,
 		logger:   options.Logger,
 		version:  options.Version,
@@ -115,6 +118,7 @@ func (s *Server) routes(options Options, limits limits) http.Handler {
 	mount(plaitmqv1connect.NewTopicServiceHandler(api, settings))
 	mount(plaitmqv1connect.NewGroupServiceHandler(api, settings))
 	mount(plaitmqv1connect.NewMessageServiceHandler(api, settings))
+	mount(plaitmqv1connect.NewLeaseServiceHandler(api, settings))
 	mount(plaitmqv1connect.NewTimerServiceHandler(api, settings))
 	mount(plaitmqv1connect.NewTransactionServiceHandler(api, settings))
 	mount(plaitmqv1connect.NewDeadLetterServiceHandler(api, settings))
@@ -165,6 +169,7 @@ func (s *Server) Close() error { return s.close() }
 func (s *Server) shutDown() error {
 	s.checks.close()
 	close(s.closing)
+	s.members.endWaits()
 	ctx, cancel := context.WithTimeout(context.Background(), shutdownGrace)
 	defer cancel()
 	err := s.http.Shutdown(ctx)
@@ -172,6 +177,7 @@ func (s *Server) shutDown() error {
 		err = s.http.Close()
 	}
 	s.running.Lock() // never released: a late request must not reach the broker
+	s.members.close()
 	if err = errors.Join(err, <-s.served); err != nil {
 		return fmt.Errorf("HTTP port: %w", err)
 	}

@@ -17,6 +17,7 @@ import (
 type service struct {
 	broker   *broker.Broker
 	presence *presence.Registry
+	members  *members
 	routing  *exchange.Service
 	logger   *slog.Logger
 	version  string

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strconv"
 	"time"
 
 	pb "github.com/plaitmq/plaitmq/api/plaitmq/v1"
@@ -41,6 +42,7 @@ func Restore(ctx context.Context, dir, target string, liftLimits bool, progress 
 		return nil, err
 	}
 	restoration.LiftLimits = liftLimits
+	restoration.OldCluster, _ = strconv.ParseUint(m.ClusterID, 16, 64) // without it, identities are new
 	report := m.report(dir)
 	var clusterID uint64
 	if err = checkSpace(target, report.Bytes); err == nil {

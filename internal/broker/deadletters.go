@@ -216,7 +216,7 @@ func (s *Session) readDeadLetters(ctx context.Context, q Queue, unread *Bounds, 
 	var page []DeadLetter
 	for i := 0; i < len(read) && err == nil; i++ {
 		if marks.Holds[i].State == NoHold {
-			page, err = filter.appendMatch(page, &read[i])
+			page, err = filter.appendMatch(s.b, page, &read[i])
 		}
 	}
 	return page, err
@@ -233,8 +233,8 @@ func (s *Session) readPage(ctx context.Context, request ReadRequest, visit func(
 	}
 }
 
-func (f *DeadLetterFilter) appendMatch(page []DeadLetter, found *Found) ([]DeadLetter, error) {
-	sent, err := asSent(&found.Stored)
+func (f *DeadLetterFilter) appendMatch(b *Broker, page []DeadLetter, found *Found) ([]DeadLetter, error) {
+	sent, err := b.copyOf(&found.Stored, found.In.Topic)
 	if err != nil {
 		return nil, err
 	}

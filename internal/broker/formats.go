@@ -11,6 +11,14 @@ import (
 	"github.com/plaitmq/plaitmq/internal/message"
 )
 
+// Headers that are not the application's.
+const (
+	// OrderKeyHeader, where a message has it, is what the message is ordered by.
+	OrderKeyHeader = rocketmq.PropertyMessageGroup
+	// ProducerGroupHeader is on what was a half message.
+	ProducerGroupHeader = rocketmq.PropertyProducerGroup
+)
+
 // Encode makes a record for a front end that has no stored format of its own.
 func Encode(m *message.Message) (*message.Record, error) {
 	record, err := rocketmq.Encode(m)

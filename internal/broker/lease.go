@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -58,6 +59,15 @@ type LeaseRequest struct {
 	Refresh func(*LeaseRequest) error
 }
 
+// LimitTo lowers a request for one topic to a reader's rate limits. If it returns a time to pause, the request asks for nothing.
+func (r *LeaseRequest) LimitTo(reader Client) time.Duration {
+	a := reader.Allowance(Reading, r.Queues[0].Topic)
+	if r.MaxCount, r.MaxBytes = min(r.MaxCount, a.Messages), min(r.MaxBytes, a.Bytes); a.Wait > 0 {
+		r.MaxCount = 0
+	}
+	return a.Wait
+}
+
 // Leases is the answer to a LeaseRequest. It can be used again, and then reuses its memory.
 type Leases struct {
 	// Messages keep the order of each key. With Whole they have only their place, and Records their content.
@@ -67,7 +77,10 @@ type Leases struct {
 	FromMs   int64 // about when they were lent
 	Bytes    int   // of content
 
+	// These hold the content. Earlier messages keep the memory that one outgrows.
 	payloads []byte
+	unpacked []message.Message
+	headers  []message.Header
 }
 
 // Leased is one message on lease.
@@ -76,12 +89,55 @@ type Leased struct {
 	In Queue
 	// Attempt counts from 1. It stays at 2 while the message is lent again behind another of its key.
 	Attempt int
+	// Behind is one past the offset of the message of its key that it is lent behind, or 0.
+	Behind int64
 }
 
 func (l *Leases) reset() {
 	clear(l.Messages)
 	clear(l.Records)
 	l.Messages, l.Records, l.Bytes, l.payloads = l.Messages[:0], l.Records[:0], 0, l.payloads[:0]
+	clear(l.unpacked)
+	clear(l.headers)
+	l.unpacked, l.headers = l.unpacked[:0], l.headers[:0]
+}
+
+// copyOf keeps nil apart from empty.
+func (l *Leases) copyOf(content []byte) []byte {
+	if len(content) == 0 {
+		return bytes.Clone(content)
+	}
+	l.payloads = append(withRoom(l.payloads, len(content)), content...)
+	return slices.Clip(l.payloads[len(l.payloads)-len(content):])
+}
+
+func (l *Leases) copyMessage(m *message.Message) *message.Message {
+	l.headers = withRoom(l.headers, len(m.Headers))
+	for _, header := range m.Headers {
+		l.headers = append(l.headers, message.Header{Name: l.copyOf(header.Name), Value: l.copyOf(header.Value)})
+	}
+	l.unpacked = append(withRoom(l.unpacked, 1), message.Message{
+		ID: l.copyOf(m.ID), Key: l.copyOf(m.Key), Tag: l.copyOf(m.Tag), Body: l.copyOf(m.Body), BornAtMs: m.BornAtMs,
+		Headers: slices.Clip(l.headers[len(l.headers)-len(m.Headers):]),
+	})
+	return &l.unpacked[len(l.unpacked)-1]
+}
+
+// withRoom starts afresh where append would copy.
+func withRoom[T any](items []T, count int) []T {
+	if cap(items)-len(items) < count {
+		return make([]T, 0, max(2*cap(items), count))
+	}
+	return items
+}
+
+// ReadQueues lists the queues of a topic that consumers are offered.
+func ReadQueues(topic *catalog.Topic) []Queue {
+	queues := make([]Queue, topic.ReadQueues)
+	for number := range queues {
+		queues[number] = Queue{topic, number}
+	}
+	return queues
 }
 
 // leasing is the state of one request.
@@ -141,6 +197,9 @@ func (l *leasing) run(ctx context.Context, deadline time.Time) error {
 	return fmt.Errorf("%w: %w", ErrUnavailable, ctx.Err())
 }
 
+// NewLeaseToken is random, and below 2^31.
+func NewLeaseToken() uint32 { return 1 + rand.Uint32N(math.MaxInt32) }
+
 func checkLeaseTime(d time.Duration) error {
 	if d < 0 || d > MaxLeaseTime {
 		return fmt.Errorf("%w time to hide a message, %v: give up to %v", ErrInvalid, d, MaxLeaseTime)
@@ -157,7 +216,7 @@ func (l *leasing) prepare() error {
 		return err
 	}
 	if l.maxReturns, l.MaxCount = policy.Limit(l.MaxRetries), min(l.MaxCount, MaxLeaseCount); l.Token == 0 {
-		l.Token = 1 + rand.Uint32N(math.MaxInt32)
+		l.Token = NewLeaseToken()
 	}
 	// A backlog in one queue must not starve the others.
 	first := rand.IntN(len(l.Queues))

@@ -56,6 +56,18 @@ type LeaseChange struct {
 	Exhausted bool
 }
 
+// AsRetry makes c the report that an attempt has failed. The message is lent again after a wait, or if
+// that is below 0 after the policy's. Its receipt ends. After its last try it becomes a dead letter at once.
+func (c *LeaseChange) AsRetry(policy RetryPolicy, attempt int, wait time.Duration) {
+	if int64(attempt) > policy.Limit(-1) {
+		c.Action, c.Exhausted = RejectLease, true
+		return
+	} else if wait < 0 {
+		wait = min(policy.Delay(int64(attempt)), MaxLeaseTime)
+	}
+	c.Action, c.For, c.NewToken = RenewLease, wait, NewLeaseToken()
+}
+
 // leaseCommand is the changes for one shard.
 type leaseCommand struct {
 	in      *cluster.Shard
@@ -170,10 +182,23 @@ func (s *Session) Unsend(g *catalog.Group, leases *Leases) {
 
 // ReleaseLeases makes all that is on lease with a token ready again.
 func (s *Session) ReleaseLeases(ctx context.Context, g *catalog.Group, queues []Queue, token uint32) error {
+	return s.endLeases(ctx, g, queues, token, ReleaseLease)
+}
+
+// UnsendLeases is Unsend for an answer of which only the topic and the token are known.
+func (s *Session) UnsendLeases(ctx context.Context, g *catalog.Group, topic *catalog.Topic, token uint32) error {
+	queues := ReadQueues(topic)
+	if retries := s.KnownTopic(catalog.RetryPrefix + g.Name); retries != nil && retries.Name != topic.Name {
+		queues = append(queues, ReadQueues(retries)...)
+	}
+	return s.endLeases(ctx, g, queues, token, UnsendLease)
+}
+
+func (s *Session) endLeases(ctx context.Context, g *catalog.Group, queues []Queue, token uint32, action LeaseAction) error {
 	return byShard(s.b, queues, func(q Queue) Queue { return q }, func(in *cluster.Shard, share []Queue) error {
 		changes := make([]*shardpb.LeaseChange, len(share))
 		for i, q := range share {
-			changes[i] = (&LeaseChange{Queue: q, Action: ReleaseLease}).begin(g, s.b.Now().UnixMilli())
+			changes[i] = (&LeaseChange{Queue: q, Action: action}).begin(g, s.b.Now().UnixMilli())
 			changes[i].Token = token
 		}
 		_, err := wait(ctx, func(done func([]int64, error)) { in.Submit(shard.Leases(changes...), done) })

@@ -31,7 +31,7 @@ func (b *Broker) groupRouter(id message.GroupID) DeadLetterRouter {
 			if dead[i].Reason == Rejected {
 				reason = ReasonRejected
 			}
-			if err := fillDeadLetter(&record, &dead[i].Stored, from, group, reason, dead[i].Returns); err != nil {
+			if err := b.fillDeadLetter(&record, &dead[i].Stored, from, group, reason, dead[i].Returns); err != nil {
 				return err
 			}
 			// A repeat has to meet its ticket, so they all go to the first queue.
@@ -47,8 +47,8 @@ func (b *Broker) groupRouter(id message.GroupID) DeadLetterRouter {
 }
 
 // fillDeadLetter makes a record that borrows from the stored message.
-func fillDeadLetter(record *message.Record, stored *message.Stored, from *catalog.Topic, group, reason string, tries int) error {
-	m, err := asSent(stored)
+func (b *Broker) fillDeadLetter(record *message.Record, stored *message.Stored, from *catalog.Topic, group, reason string, tries int) error {
+	m, err := b.copyOf(stored, from)
 	if err != nil {
 		return err
 	}

@@ -87,7 +87,7 @@ func (l *leasing) read(ctx context.Context, q Queue, picked []shard.PickedMessag
 		if fates = passTo(picked, fates, m.Offset); spare != nil && want != nil && !want.Wants(&candidate{m}) || isBlocked(picked, fates) {
 			fates = append(fates, spared)
 		} else {
-			l.keep(m, q, &picked[len(fates)])
+			l.keep(m, q, &picked[len(fates)], behindOf(picked, fates, len(fates)))
 			fates = append(fates, wanted)
 		}
 	}
@@ -131,18 +131,11 @@ func appendOffset(runs []Bounds, offset int64) []Bounds {
 	return append(runs, Bounds{Start: offset, End: offset + 1})
 }
 
-func (l *leasing) keep(m *message.Stored, q Queue, picked *shard.PickedMessage) {
+func (l *leasing) keep(m *message.Stored, q Queue, picked *shard.PickedMessage, behind int64) {
 	into := l.into
-	leased := Leased{*m, q, int(picked.Attempts) + 1}
-	if m.Message != nil {
-		leased.Message = m.Message.Clone()
-	} else if len(m.Payload) > 0 {
-		// Earlier payloads keep the memory that this outgrows.
-		if cap(into.payloads)-len(into.payloads) < len(m.Payload) {
-			into.payloads = make([]byte, 0, max(2*cap(into.payloads), len(m.Payload)))
-		}
-		into.payloads = append(into.payloads, m.Payload...)
-		leased.Payload = slices.Clip(into.payloads[len(into.payloads)-len(m.Payload):])
+	leased := Leased{*m, q, int(picked.Attempts) + 1, behind}
+	if leased.Payload = into.copyOf(m.Payload); m.Message != nil {
+		leased.Message = into.copyMessage(m.Message)
 	}
 	into.Messages, into.Bytes = append(into.Messages, leased), into.Bytes+m.Size()
 }
@@ -156,6 +149,14 @@ func inFront(picked []shard.PickedMessage, fates []fate, at int) int {
 		}
 	}
 	return -1
+}
+
+// behindOf is one past the offset of inFront, or 0.
+func behindOf(picked []shard.PickedMessage, fates []fate, at int) int64 {
+	if front := inFront(picked, fates, at); front >= 0 {
+		return picked[front].Offset + 1
+	}
+	return 0
 }
 
 // isBlocked reports whether the next message waits behind one that is left for another member.
@@ -176,12 +177,10 @@ func (l *leasing) decide(picked shard.Picked, fates []fate, from *message.Place)
 		case fate == unwanted:
 			left = appendOffset(left, m.Offset)
 		case fate == wanted:
-			receipts = append(receipts, shardpb.LeaseChange_Receipt{Offset: m.Offset, Attempts: m.Attempts, UntilMs: m.UntilMs})
-			receipt := &receipts[len(receipts)-1]
-			if front := inFront(picked.Messages, fates, i); front >= 0 {
-				receipt.Behind = picked.Messages[front].Offset + 1
-			}
-			lend.Receipts = append(lend.Receipts, receipt)
+			receipts = append(receipts, shardpb.LeaseChange_Receipt{
+				Offset: m.Offset, Attempts: m.Attempts, UntilMs: m.UntilMs, Behind: behindOf(picked.Messages, fates, i),
+			})
+			lend.Receipts = append(lend.Receipts, &receipts[len(receipts)-1])
 		case m.Behind == 0: // this request must not pick it again and again
 			from.Offset = max(from.Offset, m.Offset+1)
 		}

@@ -73,7 +73,7 @@ func (l *leasing) roundUp(ctx context.Context, share *leaseShare, pick shard.Pic
 	picked := pick.Picked[0].Messages
 	_, _ = eachOffset(record, from.Offset, func(offset int64) bool { // it has been unpacked once
 		if fates = passTo(picked, fates, offset); len(fates) < len(picked) && picked[len(fates)].Offset == offset {
-			l.keep(&message.Stored{Queue: last.Queue, Offset: offset}, last.In, &picked[len(fates)])
+			l.keep(&message.Stored{Queue: last.Queue, Offset: offset}, last.In, &picked[len(fates)], 0)
 			fates = append(fates, wanted)
 		}
 		return len(fates) < len(picked)

@@ -36,6 +36,11 @@ func orderKey(r *message.Stored, fifo bool) []byte {
 	return rocketmq.Key(r.Payload)
 }
 
+// EnsureFIFO makes a group FIFO.
+func (s *Session) EnsureFIFO(ctx context.Context, group string) error {
+	return s.EditGroupAttributes(ctx, group, AttributeEdit{Set: map[string]string{FIFOAttribute: "true"}})
+}
+
 // describeKeys reads ahead for a desk that lends by key.
 func (b *Broker) describeKeys(ctx context.Context, local *shard.Shard, id shard.LedgerID) error {
 	q, exists, err := b.queueOf(ctx, id.Queue)

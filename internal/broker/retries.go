@@ -92,7 +92,7 @@ func (s *Session) SendBack(ctx context.Context, locator int64, originID string, 
 	if err != nil {
 		return err
 	}
-	m, err := asSent(&found.Stored)
+	m, err := s.b.copyOf(&found.Stored, found.In.Topic)
 	if err != nil {
 		return err
 	}
@@ -103,7 +103,7 @@ func (s *Session) SendBack(ctx context.Context, locator int64, originID string, 
 		m.Properties.Set(rocketmq.PropertyOriginID, originID)
 	}
 	m.ReconsumeTimes++
-	_, _, err = s.Retry(ctx, &m, found.In.Lane(), failure)
+	_, _, err = s.retry(ctx, &m, found.In.Lane(), failure)
 	return err
 }
 
@@ -119,6 +119,11 @@ func asSent(record *message.Stored) (rocketmq.Sent, error) {
 // Retry is SendBack for a message whose ReconsumeTimes already counts the coming try. It
 // stays on a lane if it can, and returns where it went, as Send does.
 func (s *Session) Retry(ctx context.Context, m *rocketmq.Sent, lane int, failure Failure) (Queue, int64, error) {
+	m.Properties.Remove(nil, IdentityHeader)
+	return s.retry(ctx, m, lane, failure)
+}
+
+func (s *Session) retry(ctx context.Context, m *rocketmq.Sent, lane int, failure Failure) (Queue, int64, error) {
 	group, err := s.Subscribe(ctx, failure.Group, catalog.RetryPrefix+failure.Group)
 	if err != nil {
 		return Queue{}, 0, err

@@ -144,6 +144,11 @@ func (s *Session) AddAgain(b *Batch, q Queue, r *message.Record) error {
 	if err := q.check(); err != nil {
 		return err
 	}
+	if claimsIdentity(q.Topic, r) {
+		r = withoutIdentity(r)
+		b.sharing++
+		defer func() { b.sharing++ }()
+	}
 	if q.Topic.AppendTime {
 		setAppendTime(r, s.b.cluster.Now().UnixMilli())
 		b.sharing++

@@ -83,7 +83,7 @@ func (s *Session) setAside(ctx context.Context, group string, page []Found) erro
 	var record message.Record
 	for i := range page {
 		found := &page[i]
-		if err := fillDeadLetter(&record, &found.Stored, found.In.Topic, group, ReasonUnsubscribed, 0); err != nil {
+		if err := s.b.fillDeadLetter(&record, &found.Stored, found.In.Topic, group, ReasonUnsubscribed, 0); err != nil {
 			return err
 		}
 		once := shard.Conditions{ID: shard.HashID(fmt.Append(nil, found.Queue, found.Offset)), WindowMs: setAsideWindow.Milliseconds()}

@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"bytes"
+	"cmp"
 	"strconv"
 
 	"google.golang.org/protobuf/proto"
@@ -11,7 +12,7 @@ import (
 
 // Refound returns the edit of a checkpoint's keys that puts every group on one new node.
 // The node fills in its address when it starts.
-func Refound(node uint64, liftLimits bool) func(key, value []byte) ([]byte, error) {
+func Refound(node, oldCluster uint64, liftLimits bool) func(key, value []byte) ([]byte, error) {
 	return func(k, value []byte) ([]byte, error) {
 		if liftLimits && k[0] == keyTopic {
 			return withoutLimits(value)
@@ -26,6 +27,7 @@ func Refound(node uint64, liftLimits bool) func(key, value []byte) ([]byte, erro
 		saved.Layout = &catalogpb.Layout{
 			Revision: old.GetRevision() + 1, Version: old.GetVersion(), LastNodeNumber: old.GetLastNodeNumber(),
 			Nodes: []*catalogpb.Node{{Id: node, SupportedVersion: old.GetVersion()}}, Catalog: &catalogpb.Placement{Voters: alone},
+			FirstClusterId: cmp.Or(old.GetFirstClusterId(), oldCluster),
 		}
 		for range old.GetShards() {
 			saved.Layout.Shards = append(saved.Layout.Shards, &catalogpb.Placement{Voters: alone, Leader: node})

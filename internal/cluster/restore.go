@@ -21,6 +21,8 @@ var errHalfRestored = errors.New("a restore into it did not finish; run `plaitmq
 type Restoration struct {
 	// LiftLimits turns off the ages and sizes that topics have of their own.
 	LiftLimits bool
+	// OldCluster is the id of the one that was backed up. Messages keep their identities by it.
+	OldCluster uint64
 
 	directory *directory
 	lock      io.Closer
@@ -80,7 +82,7 @@ func (r *Restoration) removeReplicas() error {
 func (r *Restoration) Add(from replica.Imported) error {
 	d, group := r.directory, groupAt(r.groups)
 	if from.NodeID = d.nodeID; group == catalogGroup {
-		from.Edit = catalog.Refound(d.nodeID, r.LiftLimits)
+		from.Edit = catalog.Refound(d.nodeID, r.OldCluster, r.LiftLimits)
 	}
 	r.groups++
 	return replica.Import(d.fs, d.replicaPath(group), from, d.logger)

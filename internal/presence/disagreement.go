@@ -127,7 +127,9 @@ func choicesOf(members []Member, topic string) Disagreement {
 	for _, m := range members {
 		expression, subscribed := m.Subscriptions[topic]
 		if !subscribed {
-			d.Unsubscribed = append(d.Unsubscribed, m.ClientID)
+			if !m.Leases {
+				d.Unsubscribed = append(d.Unsubscribed, m.ClientID)
+			}
 			continue
 		}
 		choice := Choice{Kind: cmp.Or(m.FilterKinds[topic], filter.KindTags), Expression: expression}

@@ -34,6 +34,8 @@ type Member struct {
 	Fingerprint uint64
 	// Broadcast members each read every queue, and keep their own positions.
 	Broadcast bool
+	// Leases is set on one that is given no queues, so that its fellows may read other topics.
+	Leases bool
 	// Push and Start say how it reads, and where it begins without a position.
 	Push  bool
 	Start string

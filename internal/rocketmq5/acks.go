@@ -2,13 +2,19 @@ package rocketmq5
 
 import (
 	"errors"
-	"math"
-	"math/rand/v2"
+	"fmt"
 
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	pb "github.com/plaitmq/plaitmq/internal/rocketmq5/messagingpb"
 )
+
+// The SDKs show only the code's number, so applications look for its name in the text.
+var errBadHandle = refuse(pb.Code_INVALID_RECEIPT_HANDLE, "INVALID_RECEIPT_HANDLE: %v", broker.ErrBadReceipt)
+
+func staleHandle(why error) error {
+	return &refusal{fmt.Errorf("INVALID_RECEIPT_HANDLE: %w", why), pb.Code_INVALID_RECEIPT_HANDLE}
+}
 
 // lender is the group and topic of a request that has handles.
 type lender struct {
@@ -32,26 +38,11 @@ func (c *call) lender(group, topic *pb.Resource) (lender, error) {
 
 // leaseOf returns a change that lacks only its action.
 func (l lender) leaseOf(handle string) (broker.LeaseChange, error) {
-	r, ok := parseHandle(handle)
-	if !ok {
+	r, err := l.session.OpenReceipt(l.ctx, l.group, l.topic, handle)
+	if errors.Is(err, broker.ErrBadReceipt) {
 		return broker.LeaseChange{}, errBadHandle
 	}
-	name := l.topic
-	if r.retry {
-		name = catalog.RetryPrefix + l.group.Name
-	}
-	topic, err := l.session.Topic(name)
-	if err == nil && r.queue >= len(topic.Queues) { // perhaps added a moment ago, through another node
-		if err = l.session.Sync(l.ctx); err == nil {
-			topic, err = l.session.Topic(name)
-		}
-	}
-	if err != nil {
-		return broker.LeaseChange{}, unknownAsBad(err)
-	} else if r.queue >= len(topic.Queues) || r.seal != l.server.sealOf(r, l.group.ID, topic.Queues[r.queue]) {
-		return broker.LeaseChange{}, errBadHandle
-	}
-	return broker.LeaseChange{Queue: broker.Queue{Topic: topic, Number: r.queue}, Offset: r.offset, Token: r.token}, nil
+	return broker.LeaseChange{Queue: r.Queue, Offset: r.Offset, Token: r.Token}, unknownAsBad(err)
 }
 
 // change returns when the changes are durable. From then on, those leases are not renewed.
@@ -110,12 +101,12 @@ func (c *call) changeInvisible(request *pb.ChangeInvisibleDurationRequest) error
 	if err != nil {
 		return err
 	}
-	change.Action, change.For, change.NewToken = broker.RenewLease, hideFor, 1+rand.Uint32N(math.MaxInt32)
+	change.Action, change.For, change.NewToken = broker.RenewLease, hideFor, broker.NewLeaseToken()
 	if err := l.change(change)[0]; err != nil {
 		// Java replaces its message's handle with that of the response, even if that is a refusal.
 		return c.reply(&pb.ChangeInvisibleDurationResponse{Status: c.server.statusOf(err), ReceiptHandle: request.GetReceiptHandle()})
 	}
-	handle := c.server.appendHandle(nil, l.group, l.topic, change.Queue, change.Offset, change.NewToken)
+	handle := c.session.AppendReceipt(nil, l.group, l.topic, broker.Receipt{Queue: change.Queue, Offset: change.Offset, Token: change.NewToken})
 	return c.reply(&pb.ChangeInvisibleDurationResponse{Status: statusOK, ReceiptHandle: string(handle)})
 }
 

@@ -115,14 +115,11 @@ func (p *poll) prepare(caller *client, request *pb.ReceiveMessageRequest) (err e
 	}
 	fifo := broker.IsFIFO(group)
 	p.request = broker.LeaseRequest{
-		Group: group, Queues: make([]broker.Queue, p.topic.ReadQueues), From: broker.FromLast, Filter: subscribed.filter, Retries: true,
+		Group: group, Queues: broker.ReadQueues(p.topic), From: broker.FromLast, Filter: subscribed.filter, Retries: true,
 		// A push consumer works through a FIFO batch in sequence, so one key would hold up the others in it.
 		FIFO: fifo, OneKey: fifo && request.GetAutoRenew(),
 		MaxCount: min(int(request.GetBatchSize()), maxReceiveMessages), MaxBytes: maxReceiveBytes, For: hideFor, MaxRetries: -1,
 		Spare: p.wantedByOthers, Hold: p.hold, Refresh: func(r *broker.LeaseRequest) error { p.refresh(r); return nil },
-	}
-	for number := range p.request.Queues {
-		p.request.Queues[number] = broker.Queue{Topic: p.topic, Number: number}
 	}
 	p.reader = p.session.Client(group.Name, broker.Client{})
 	return nil
@@ -177,11 +174,7 @@ func (p *poll) wantedByOthers() filter.Filter {
 
 // refresh applies the rate limits, which may have changed during a wait.
 func (p *poll) refresh(request *broker.LeaseRequest) {
-	a := p.reader.Allowance(broker.Reading, p.topic)
-	request.MaxCount, request.MaxBytes = min(request.MaxCount, a.Messages), min(request.MaxBytes, a.Bytes)
-	if p.slowedFor = a.Wait; a.Wait > 0 {
-		request.MaxCount = 0
-	}
+	p.slowedFor = request.LimitTo(p.reader)
 }
 
 func (p *poll) hold(bytes int) error {
@@ -215,7 +208,7 @@ func (p *poll) deliver(topic *pb.Resource, checksum checksumStyle) error {
 			frame, e.ends = buffers.Get(), e.ends[:0]
 		}
 		m := &p.leases.Messages[i]
-		e.handle = p.server.appendHandle(e.handle[:0], p.request.Group, p.topic.Name, m.In, m.Offset, p.leases.Token)
+		e.handle = p.session.AppendReceipt(e.handle[:0], p.request.Group, p.topic.Name, broker.Receipt{Queue: m.In, Offset: m.Offset, Token: p.leases.Token})
 		frame.Bytes = e.appendMessage(frame.Bytes, responseMessage, &m.Stored, delivery{m.In.Number, broker.Locator(m.In.ID(), m.Offset), m.Attempt, e.handle})
 		e.ends = append(e.ends, len(frame.Bytes))
 	}

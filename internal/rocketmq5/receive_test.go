@@ -66,12 +66,8 @@ func TestOnlyALiveHandleOfItsOwnGroupAndTopicAcks(t *testing.T) {
 	stranger.Group = "audit"
 	foreign := grpctest.Handle(h.receiveOne(stranger, "a"))
 
-	neighbour, _ := parseHandle(first)
-	neighbour.offset++
-	farAway := neighbour
-	farAway.queue = 1 << 30
 	for what, handle := range map[string]string{
-		"empty": "", "text": "0 1 2 3", "foreign": foreign, "forged": string(neighbour.append(nil)), "of no queue": string(farAway.append(nil)),
+		"empty": "", "text": "0 1 2 3", "foreign": foreign, "forged": first[:15] + "B" + first[16:], "of no queue": "Q" + first[1:],
 	} {
 		refused(t, what, c.Ack(handle), pb.Code_INVALID_RECEIPT_HANDLE)
 		refused(t, what, c.GiveUp(handle), pb.Code_INVALID_RECEIPT_HANDLE)
@@ -94,17 +90,6 @@ func TestOnlyALiveHandleOfItsOwnGroupAndTopicAcks(t *testing.T) {
 	refused(t, "one live and one stale", c.Ack(renewed, ended), pb.Code_MULTIPLE_RESULTS)
 	refused(t, "spent", c.Ack(renewed), pb.Code_INVALID_RECEIPT_HANDLE)
 	ok(t, c.Ack(grpctest.Handle(again)))
-}
-
-func FuzzHandle(f *testing.F) {
-	f.Add(string(receipt{true, 3, 17, 99, 1}.append(nil)))
-	f.Add(strings.Repeat("\n", 32))
-	f.Fuzz(func(t *testing.T, handle string) {
-		r, valid := parseHandle(handle)
-		if valid && (string(r.append(nil)) != handle || r.queue < 0 || r.offset < 0 || r.token == 0) {
-			t.Errorf("%q was read as %+v", handle, r)
-		}
-	})
 }
 
 func TestABadReceiveIsRefused(t *testing.T) {

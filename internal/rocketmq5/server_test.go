@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/binary"
 	"fmt"
 	"net"
 	"slices"
@@ -137,7 +138,7 @@ func (h *harness) startCall(method string, announcedBytes int, request []byte) {
 	}
 	ok(h.t, framer.WriteSettings())
 	ok(h.t, framer.WriteHeaders(http2.HeadersFrameParam{StreamID: 1, BlockFragment: headers.Bytes(), EndHeaders: true}))
-	ok(h.t, framer.WriteData(1, false, append(be.AppendUint32([]byte{0}, uint32(announcedBytes)), request...)))
+	ok(h.t, framer.WriteData(1, false, append(binary.BigEndian.AppendUint32([]byte{0}, uint32(announcedBytes)), request...)))
 }
 
 func TestAStalledClientGivesUpItsMemory(t *testing.T) {

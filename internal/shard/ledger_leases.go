@@ -56,7 +56,7 @@ func (s *state) changeTimed(id LedgerID, change *shardpb.LeaseChange) {
 	}
 	if change.Action == shardpb.LeaseChange_LEND {
 		l.desk.endPick(change.Holder)
-	} else if change.Action == shardpb.LeaseChange_RETURN && change.Token != 0 {
+	} else if change.Action != shardpb.LeaseChange_RENEW && change.Token != 0 {
 		for offset, a := range l.attempts {
 			if a.token == change.Token && a.untilMs > nowMs {
 				s.changeLease(l, q, change, offset, nowMs)

@@ -215,7 +215,10 @@ type Message struct {
 	// Why the record could not be decoded. The body is then the record as stored.
 	DecodeError *string `protobuf:"bytes,11,opt,name=decode_error,json=decodeError,proto3,oneof" json:"decode_error,omitempty"`
 	// The body is null and not just empty, as in a Kafka tombstone.
-	NullBody      bool `protobuf:"varint,12,opt,name=null_body,json=nullBody,proto3" json:"null_body,omitempty"`
+	NullBody bool `protobuf:"varint,12,opt,name=null_body,json=nullBody,proto3" json:"null_body,omitempty"`
+	// The broker's name for the message, of up to 80 bytes. No other message has it, and it lasts
+	// through retries, dead letters and redrives.
+	Identity      string `protobuf:"bytes,14,opt,name=identity,proto3" json:"identity,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -334,6 +337,75 @@ func (x *Message) GetNullBody() bool {
 	return false
 }
 
+func (x *Message) GetIdentity() string {
+	if x != nil {
+		return x.Identity
+	}
+	return ""
+}
+
+// Messages in a form that is cheaper to make and to read than a list of Message. Package
+// api/packed describes it.
+type PackedMessages struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Count         int32                  `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
+	Heads         []byte                 `protobuf:"bytes,2,opt,name=heads,proto3" json:"heads,omitempty"`
+	Bodies        []byte                 `protobuf:"bytes,3,opt,name=bodies,proto3" json:"bodies,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PackedMessages) Reset() {
+	*x = PackedMessages{}
+	mi := &file_plaitmq_v1_message_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PackedMessages) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PackedMessages) ProtoMessage() {}
+
+func (x *PackedMessages) ProtoReflect() protoreflect.Message {
+	mi := &file_plaitmq_v1_message_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PackedMessages.ProtoReflect.Descriptor instead.
+func (*PackedMessages) Descriptor() ([]byte, []int) {
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *PackedMessages) GetCount() int32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *PackedMessages) GetHeads() []byte {
+	if x != nil {
+		return x.Heads
+	}
+	return nil
+}
+
+func (x *PackedMessages) GetBodies() []byte {
+	if x != nil {
+		return x.Bodies
+	}
+	return nil
+}
+
 // Enough of a message to tell it by: its first 64 headers, and the first 256 bytes of
 // each of those, of its keys and of its body.
 type Sample struct {
@@ -351,7 +423,7 @@ type Sample struct {
 
 func (x *Sample) Reset() {
 	*x = Sample{}
-	mi := &file_plaitmq_v1_message_proto_msgTypes[2]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -363,7 +435,7 @@ func (x *Sample) String() string {
 func (*Sample) ProtoMessage() {}
 
 func (x *Sample) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_message_proto_msgTypes[2]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -376,7 +448,7 @@ func (x *Sample) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sample.ProtoReflect.Descriptor instead.
 func (*Sample) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{2}
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Sample) GetId() string {
@@ -434,7 +506,7 @@ type SendRequest struct {
 
 func (x *SendRequest) Reset() {
 	*x = SendRequest{}
-	mi := &file_plaitmq_v1_message_proto_msgTypes[3]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -446,7 +518,7 @@ func (x *SendRequest) String() string {
 func (*SendRequest) ProtoMessage() {}
 
 func (x *SendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_message_proto_msgTypes[3]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -459,7 +531,7 @@ func (x *SendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendRequest.ProtoReflect.Descriptor instead.
 func (*SendRequest) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{3}
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *SendRequest) GetTopic() string {
@@ -499,7 +571,7 @@ type Stamp struct {
 
 func (x *Stamp) Reset() {
 	*x = Stamp{}
-	mi := &file_plaitmq_v1_message_proto_msgTypes[4]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -511,7 +583,7 @@ func (x *Stamp) String() string {
 func (*Stamp) ProtoMessage() {}
 
 func (x *Stamp) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_message_proto_msgTypes[4]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -524,7 +596,7 @@ func (x *Stamp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stamp.ProtoReflect.Descriptor instead.
 func (*Stamp) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{4}
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Stamp) GetSource() uint64 {
@@ -558,7 +630,7 @@ type VoidRequest struct {
 
 func (x *VoidRequest) Reset() {
 	*x = VoidRequest{}
-	mi := &file_plaitmq_v1_message_proto_msgTypes[5]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -570,7 +642,7 @@ func (x *VoidRequest) String() string {
 func (*VoidRequest) ProtoMessage() {}
 
 func (x *VoidRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_message_proto_msgTypes[5]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -583,7 +655,7 @@ func (x *VoidRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VoidRequest.ProtoReflect.Descriptor instead.
 func (*VoidRequest) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{5}
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *VoidRequest) GetTopic() string {
@@ -612,7 +684,7 @@ type VoidResponse struct {
 
 func (x *VoidResponse) Reset() {
 	*x = VoidResponse{}
-	mi := &file_plaitmq_v1_message_proto_msgTypes[6]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -624,7 +696,7 @@ func (x *VoidResponse) String() string {
 func (*VoidResponse) ProtoMessage() {}
 
 func (x *VoidResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_message_proto_msgTypes[6]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -637,7 +709,7 @@ func (x *VoidResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VoidResponse.ProtoReflect.Descriptor instead.
 func (*VoidResponse) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{6}
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *VoidResponse) GetStoredQueues() []int32 {
@@ -663,7 +735,7 @@ type RouteRequest struct {
 
 func (x *RouteRequest) Reset() {
 	*x = RouteRequest{}
-	mi := &file_plaitmq_v1_message_proto_msgTypes[7]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -675,7 +747,7 @@ func (x *RouteRequest) String() string {
 func (*RouteRequest) ProtoMessage() {}
 
 func (x *RouteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_message_proto_msgTypes[7]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -688,7 +760,7 @@ func (x *RouteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteRequest.ProtoReflect.Descriptor instead.
 func (*RouteRequest) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{7}
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *RouteRequest) GetTopic() string {
@@ -715,7 +787,7 @@ type RouteResponse struct {
 
 func (x *RouteResponse) Reset() {
 	*x = RouteResponse{}
-	mi := &file_plaitmq_v1_message_proto_msgTypes[8]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -727,7 +799,7 @@ func (x *RouteResponse) String() string {
 func (*RouteResponse) ProtoMessage() {}
 
 func (x *RouteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_message_proto_msgTypes[8]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -740,7 +812,7 @@ func (x *RouteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteResponse.ProtoReflect.Descriptor instead.
 func (*RouteResponse) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{8}
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RouteResponse) GetShards() []uint32 {
@@ -788,7 +860,7 @@ type SendResponse struct {
 
 func (x *SendResponse) Reset() {
 	*x = SendResponse{}
-	mi := &file_plaitmq_v1_message_proto_msgTypes[9]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -800,7 +872,7 @@ func (x *SendResponse) String() string {
 func (*SendResponse) ProtoMessage() {}
 
 func (x *SendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_message_proto_msgTypes[9]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -813,7 +885,7 @@ func (x *SendResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendResponse.ProtoReflect.Descriptor instead.
 func (*SendResponse) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{9}
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *SendResponse) GetReceipts() []*Receipt {
@@ -839,7 +911,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_plaitmq_v1_message_proto_msgTypes[10]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -851,7 +923,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_message_proto_msgTypes[10]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -864,7 +936,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{10}
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Receipt) GetQueue() int32 {
@@ -915,7 +987,7 @@ type BeginRequest struct {
 
 func (x *BeginRequest) Reset() {
 	*x = BeginRequest{}
-	mi := &file_plaitmq_v1_message_proto_msgTypes[11]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -927,7 +999,7 @@ func (x *BeginRequest) String() string {
 func (*BeginRequest) ProtoMessage() {}
 
 func (x *BeginRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_message_proto_msgTypes[11]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -940,7 +1012,7 @@ func (x *BeginRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeginRequest.ProtoReflect.Descriptor instead.
 func (*BeginRequest) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{11}
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *BeginRequest) GetTopic() string {
@@ -976,7 +1048,7 @@ type BeginResponse struct {
 
 func (x *BeginResponse) Reset() {
 	*x = BeginResponse{}
-	mi := &file_plaitmq_v1_message_proto_msgTypes[12]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -988,7 +1060,7 @@ func (x *BeginResponse) String() string {
 func (*BeginResponse) ProtoMessage() {}
 
 func (x *BeginResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_message_proto_msgTypes[12]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1001,7 +1073,7 @@ func (x *BeginResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeginResponse.ProtoReflect.Descriptor instead.
 func (*BeginResponse) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{12}
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *BeginResponse) GetPositions() []*Position {
@@ -1033,14 +1105,16 @@ type ReadRequest struct {
 	// How long to wait when there is nothing to read, up to 30 seconds.
 	Wait *durationpb.Duration `protobuf:"bytes,6,opt,name=wait,proto3" json:"wait,omitempty"`
 	// Instead of tags, an SQL92 condition on properties, such as "amount > 100".
-	Where         string `protobuf:"bytes,7,opt,name=where,proto3" json:"where,omitempty"`
+	Where string `protobuf:"bytes,7,opt,name=where,proto3" json:"where,omitempty"`
+	// Asks for `packed` in place of `messages`.
+	Packed        bool `protobuf:"varint,8,opt,name=packed,proto3" json:"packed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_plaitmq_v1_message_proto_msgTypes[13]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1052,7 +1126,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_message_proto_msgTypes[13]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1065,7 +1139,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{13}
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ReadRequest) GetTopic() string {
@@ -1117,6 +1191,13 @@ func (x *ReadRequest) GetWhere() string {
 	return ""
 }
 
+func (x *ReadRequest) GetPacked() bool {
+	if x != nil {
+		return x.Packed
+	}
+	return false
+}
+
 type ReadResponse struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Messages []*Message             `protobuf:"bytes,1,rep,name=messages,proto3" json:"messages,omitempty"`
@@ -1126,14 +1207,15 @@ type ReadResponse struct {
 	// How many queues consumers are offered now.
 	ReadQueues int32 `protobuf:"varint,3,opt,name=read_queues,json=readQueues,proto3" json:"read_queues,omitempty"`
 	// Set if the wait ended while the group was paused.
-	Pause         *Pause `protobuf:"bytes,4,opt,name=pause,proto3" json:"pause,omitempty"`
+	Pause         *Pause          `protobuf:"bytes,4,opt,name=pause,proto3" json:"pause,omitempty"`
+	Packed        *PackedMessages `protobuf:"bytes,5,opt,name=packed,proto3" json:"packed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReadResponse) Reset() {
 	*x = ReadResponse{}
-	mi := &file_plaitmq_v1_message_proto_msgTypes[14]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1145,7 +1227,7 @@ func (x *ReadResponse) String() string {
 func (*ReadResponse) ProtoMessage() {}
 
 func (x *ReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_message_proto_msgTypes[14]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1158,7 +1240,7 @@ func (x *ReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResponse.ProtoReflect.Descriptor instead.
 func (*ReadResponse) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{14}
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ReadResponse) GetMessages() []*Message {
@@ -1189,6 +1271,13 @@ func (x *ReadResponse) GetPause() *Pause {
 	return nil
 }
 
+func (x *ReadResponse) GetPacked() *PackedMessages {
+	if x != nil {
+		return x.Packed
+	}
+	return nil
+}
+
 type CommitRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -1201,7 +1290,7 @@ type CommitRequest struct {
 
 func (x *CommitRequest) Reset() {
 	*x = CommitRequest{}
-	mi := &file_plaitmq_v1_message_proto_msgTypes[15]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1213,7 +1302,7 @@ func (x *CommitRequest) String() string {
 func (*CommitRequest) ProtoMessage() {}
 
 func (x *CommitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_message_proto_msgTypes[15]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1226,7 +1315,7 @@ func (x *CommitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitRequest.ProtoReflect.Descriptor instead.
 func (*CommitRequest) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{15}
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *CommitRequest) GetTopic() string {
@@ -1261,7 +1350,7 @@ type CommitResponse struct {
 
 func (x *CommitResponse) Reset() {
 	*x = CommitResponse{}
-	mi := &file_plaitmq_v1_message_proto_msgTypes[16]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1273,7 +1362,7 @@ func (x *CommitResponse) String() string {
 func (*CommitResponse) ProtoMessage() {}
 
 func (x *CommitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_message_proto_msgTypes[16]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1286,7 +1375,7 @@ func (x *CommitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitResponse.ProtoReflect.Descriptor instead.
 func (*CommitResponse) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{16}
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *CommitResponse) GetCursors() []*Position {
@@ -1321,7 +1410,7 @@ type QueryRequest struct {
 
 func (x *QueryRequest) Reset() {
 	*x = QueryRequest{}
-	mi := &file_plaitmq_v1_message_proto_msgTypes[17]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1333,7 +1422,7 @@ func (x *QueryRequest) String() string {
 func (*QueryRequest) ProtoMessage() {}
 
 func (x *QueryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_message_proto_msgTypes[17]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1346,7 +1435,7 @@ func (x *QueryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueryRequest.ProtoReflect.Descriptor instead.
 func (*QueryRequest) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{17}
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *QueryRequest) GetTopic() string {
@@ -1462,7 +1551,7 @@ type QueryResponse struct {
 
 func (x *QueryResponse) Reset() {
 	*x = QueryResponse{}
-	mi := &file_plaitmq_v1_message_proto_msgTypes[18]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1474,7 +1563,7 @@ func (x *QueryResponse) String() string {
 func (*QueryResponse) ProtoMessage() {}
 
 func (x *QueryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_message_proto_msgTypes[18]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1487,7 +1576,7 @@ func (x *QueryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueryResponse.ProtoReflect.Descriptor instead.
 func (*QueryResponse) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{18}
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *QueryResponse) GetMessages() []*Message {
@@ -1532,7 +1621,7 @@ const file_plaitmq_v1_message_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\n" +
 	"\n" +
 	"\bscheduleB\b\n" +
-	"\x06_queue\"\xd3\x03\n" +
+	"\x06_queue\"\xef\x03\n" +
 	"\aMessage\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\x05R\x05queue\x12\x16\n" +
@@ -1546,11 +1635,16 @@ const file_plaitmq_v1_message_proto_rawDesc = "" +
 	"\x04body\x18\n" +
 	" \x01(\fR\x04body\x12&\n" +
 	"\fdecode_error\x18\v \x01(\tH\x00R\vdecodeError\x88\x01\x01\x12\x1b\n" +
-	"\tnull_body\x18\f \x01(\bR\bnullBody\x1a:\n" +
+	"\tnull_body\x18\f \x01(\bR\bnullBody\x12\x1a\n" +
+	"\bidentity\x18\x0e \x01(\tR\bidentity\x1a:\n" +
 	"\fHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x0f\n" +
-	"\r_decode_error\"\xe8\x01\n" +
+	"\r_decode_error\"T\n" +
+	"\x0ePackedMessages\x12\x14\n" +
+	"\x05count\x18\x01 \x01(\x05R\x05count\x12\x14\n" +
+	"\x05heads\x18\x02 \x01(\fR\x05heads\x12\x16\n" +
+	"\x06bodies\x18\x03 \x01(\fR\x06bodies\"\xe8\x01\n" +
 	"\x06Sample\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n" +
 	"\x03tag\x18\x02 \x01(\tR\x03tag\x12\x12\n" +
@@ -1604,7 +1698,7 @@ const file_plaitmq_v1_message_proto_rawDesc = "" +
 	"\x04from\x18\x03 \x01(\v2\x11.plaitmq.v1.PointR\x04from\"m\n" +
 	"\rBeginResponse\x122\n" +
 	"\tpositions\x18\x01 \x03(\v2\x14.plaitmq.v1.PositionR\tpositions\x12(\n" +
-	"\x04ends\x18\x02 \x03(\v2\x14.plaitmq.v1.PositionR\x04ends\"\xe9\x01\n" +
+	"\x04ends\x18\x02 \x03(\v2\x14.plaitmq.v1.PositionR\x04ends\"\x81\x02\n" +
 	"\vReadRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x122\n" +
@@ -1612,13 +1706,15 @@ const file_plaitmq_v1_message_proto_rawDesc = "" +
 	"\x04tags\x18\x04 \x01(\tR\x04tags\x12!\n" +
 	"\fmax_messages\x18\x05 \x01(\x05R\vmaxMessages\x12-\n" +
 	"\x04wait\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\x14\n" +
-	"\x05where\x18\a \x01(\tR\x05where\"\xb3\x01\n" +
+	"\x05where\x18\a \x01(\tR\x05where\x12\x16\n" +
+	"\x06packed\x18\b \x01(\bR\x06packed\"\xe7\x01\n" +
 	"\fReadResponse\x12/\n" +
 	"\bmessages\x18\x01 \x03(\v2\x13.plaitmq.v1.MessageR\bmessages\x12(\n" +
 	"\x04next\x18\x02 \x03(\v2\x14.plaitmq.v1.PositionR\x04next\x12\x1f\n" +
 	"\vread_queues\x18\x03 \x01(\x05R\n" +
 	"readQueues\x12'\n" +
-	"\x05pause\x18\x04 \x01(\v2\x11.plaitmq.v1.PauseR\x05pause\"o\n" +
+	"\x05pause\x18\x04 \x01(\v2\x11.plaitmq.v1.PauseR\x05pause\x122\n" +
+	"\x06packed\x18\x05 \x01(\v2\x1a.plaitmq.v1.PackedMessagesR\x06packed\"o\n" +
 	"\rCommitRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x122\n" +
@@ -1659,83 +1755,85 @@ func file_plaitmq_v1_message_proto_rawDescGZIP() []byte {
 	return file_plaitmq_v1_message_proto_rawDescData
 }
 
-var file_plaitmq_v1_message_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_plaitmq_v1_message_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_plaitmq_v1_message_proto_goTypes = []any{
 	(*NewMessage)(nil),            // 0: plaitmq.v1.NewMessage
 	(*Message)(nil),               // 1: plaitmq.v1.Message
-	(*Sample)(nil),                // 2: plaitmq.v1.Sample
-	(*SendRequest)(nil),           // 3: plaitmq.v1.SendRequest
-	(*Stamp)(nil),                 // 4: plaitmq.v1.Stamp
-	(*VoidRequest)(nil),           // 5: plaitmq.v1.VoidRequest
-	(*VoidResponse)(nil),          // 6: plaitmq.v1.VoidResponse
-	(*RouteRequest)(nil),          // 7: plaitmq.v1.RouteRequest
-	(*RouteResponse)(nil),         // 8: plaitmq.v1.RouteResponse
-	(*SendResponse)(nil),          // 9: plaitmq.v1.SendResponse
-	(*Receipt)(nil),               // 10: plaitmq.v1.Receipt
-	(*BeginRequest)(nil),          // 11: plaitmq.v1.BeginRequest
-	(*BeginResponse)(nil),         // 12: plaitmq.v1.BeginResponse
-	(*ReadRequest)(nil),           // 13: plaitmq.v1.ReadRequest
-	(*ReadResponse)(nil),          // 14: plaitmq.v1.ReadResponse
-	(*CommitRequest)(nil),         // 15: plaitmq.v1.CommitRequest
-	(*CommitResponse)(nil),        // 16: plaitmq.v1.CommitResponse
-	(*QueryRequest)(nil),          // 17: plaitmq.v1.QueryRequest
-	(*QueryResponse)(nil),         // 18: plaitmq.v1.QueryResponse
-	nil,                           // 19: plaitmq.v1.NewMessage.HeadersEntry
-	nil,                           // 20: plaitmq.v1.Message.HeadersEntry
-	nil,                           // 21: plaitmq.v1.Sample.HeadersEntry
-	nil,                           // 22: plaitmq.v1.RouteResponse.LeadersEntry
-	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 24: google.protobuf.Duration
-	(*Point)(nil),                 // 25: plaitmq.v1.Point
-	(*Position)(nil),              // 26: plaitmq.v1.Position
-	(*Pause)(nil),                 // 27: plaitmq.v1.Pause
+	(*PackedMessages)(nil),        // 2: plaitmq.v1.PackedMessages
+	(*Sample)(nil),                // 3: plaitmq.v1.Sample
+	(*SendRequest)(nil),           // 4: plaitmq.v1.SendRequest
+	(*Stamp)(nil),                 // 5: plaitmq.v1.Stamp
+	(*VoidRequest)(nil),           // 6: plaitmq.v1.VoidRequest
+	(*VoidResponse)(nil),          // 7: plaitmq.v1.VoidResponse
+	(*RouteRequest)(nil),          // 8: plaitmq.v1.RouteRequest
+	(*RouteResponse)(nil),         // 9: plaitmq.v1.RouteResponse
+	(*SendResponse)(nil),          // 10: plaitmq.v1.SendResponse
+	(*Receipt)(nil),               // 11: plaitmq.v1.Receipt
+	(*BeginRequest)(nil),          // 12: plaitmq.v1.BeginRequest
+	(*BeginResponse)(nil),         // 13: plaitmq.v1.BeginResponse
+	(*ReadRequest)(nil),           // 14: plaitmq.v1.ReadRequest
+	(*ReadResponse)(nil),          // 15: plaitmq.v1.ReadResponse
+	(*CommitRequest)(nil),         // 16: plaitmq.v1.CommitRequest
+	(*CommitResponse)(nil),        // 17: plaitmq.v1.CommitResponse
+	(*QueryRequest)(nil),          // 18: plaitmq.v1.QueryRequest
+	(*QueryResponse)(nil),         // 19: plaitmq.v1.QueryResponse
+	nil,                           // 20: plaitmq.v1.NewMessage.HeadersEntry
+	nil,                           // 21: plaitmq.v1.Message.HeadersEntry
+	nil,                           // 22: plaitmq.v1.Sample.HeadersEntry
+	nil,                           // 23: plaitmq.v1.RouteResponse.LeadersEntry
+	(*timestamppb.Timestamp)(nil), // 24: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 25: google.protobuf.Duration
+	(*Point)(nil),                 // 26: plaitmq.v1.Point
+	(*Position)(nil),              // 27: plaitmq.v1.Position
+	(*Pause)(nil),                 // 28: plaitmq.v1.Pause
 }
 var file_plaitmq_v1_message_proto_depIdxs = []int32{
-	19, // 0: plaitmq.v1.NewMessage.headers:type_name -> plaitmq.v1.NewMessage.HeadersEntry
-	23, // 1: plaitmq.v1.NewMessage.deliver_at:type_name -> google.protobuf.Timestamp
-	24, // 2: plaitmq.v1.NewMessage.delay:type_name -> google.protobuf.Duration
-	20, // 3: plaitmq.v1.Message.headers:type_name -> plaitmq.v1.Message.HeadersEntry
-	23, // 4: plaitmq.v1.Message.born_at:type_name -> google.protobuf.Timestamp
-	23, // 5: plaitmq.v1.Message.stored_at:type_name -> google.protobuf.Timestamp
-	21, // 6: plaitmq.v1.Sample.headers:type_name -> plaitmq.v1.Sample.HeadersEntry
+	20, // 0: plaitmq.v1.NewMessage.headers:type_name -> plaitmq.v1.NewMessage.HeadersEntry
+	24, // 1: plaitmq.v1.NewMessage.deliver_at:type_name -> google.protobuf.Timestamp
+	25, // 2: plaitmq.v1.NewMessage.delay:type_name -> google.protobuf.Duration
+	21, // 3: plaitmq.v1.Message.headers:type_name -> plaitmq.v1.Message.HeadersEntry
+	24, // 4: plaitmq.v1.Message.born_at:type_name -> google.protobuf.Timestamp
+	24, // 5: plaitmq.v1.Message.stored_at:type_name -> google.protobuf.Timestamp
+	22, // 6: plaitmq.v1.Sample.headers:type_name -> plaitmq.v1.Sample.HeadersEntry
 	0,  // 7: plaitmq.v1.SendRequest.messages:type_name -> plaitmq.v1.NewMessage
-	4,  // 8: plaitmq.v1.SendRequest.stamp:type_name -> plaitmq.v1.Stamp
-	4,  // 9: plaitmq.v1.VoidRequest.stamp:type_name -> plaitmq.v1.Stamp
-	22, // 10: plaitmq.v1.RouteResponse.leaders:type_name -> plaitmq.v1.RouteResponse.LeadersEntry
-	10, // 11: plaitmq.v1.SendResponse.receipts:type_name -> plaitmq.v1.Receipt
-	25, // 12: plaitmq.v1.BeginRequest.from:type_name -> plaitmq.v1.Point
-	26, // 13: plaitmq.v1.BeginResponse.positions:type_name -> plaitmq.v1.Position
-	26, // 14: plaitmq.v1.BeginResponse.ends:type_name -> plaitmq.v1.Position
-	26, // 15: plaitmq.v1.ReadRequest.positions:type_name -> plaitmq.v1.Position
-	24, // 16: plaitmq.v1.ReadRequest.wait:type_name -> google.protobuf.Duration
+	5,  // 8: plaitmq.v1.SendRequest.stamp:type_name -> plaitmq.v1.Stamp
+	5,  // 9: plaitmq.v1.VoidRequest.stamp:type_name -> plaitmq.v1.Stamp
+	23, // 10: plaitmq.v1.RouteResponse.leaders:type_name -> plaitmq.v1.RouteResponse.LeadersEntry
+	11, // 11: plaitmq.v1.SendResponse.receipts:type_name -> plaitmq.v1.Receipt
+	26, // 12: plaitmq.v1.BeginRequest.from:type_name -> plaitmq.v1.Point
+	27, // 13: plaitmq.v1.BeginResponse.positions:type_name -> plaitmq.v1.Position
+	27, // 14: plaitmq.v1.BeginResponse.ends:type_name -> plaitmq.v1.Position
+	27, // 15: plaitmq.v1.ReadRequest.positions:type_name -> plaitmq.v1.Position
+	25, // 16: plaitmq.v1.ReadRequest.wait:type_name -> google.protobuf.Duration
 	1,  // 17: plaitmq.v1.ReadResponse.messages:type_name -> plaitmq.v1.Message
-	26, // 18: plaitmq.v1.ReadResponse.next:type_name -> plaitmq.v1.Position
-	27, // 19: plaitmq.v1.ReadResponse.pause:type_name -> plaitmq.v1.Pause
-	26, // 20: plaitmq.v1.CommitRequest.positions:type_name -> plaitmq.v1.Position
-	26, // 21: plaitmq.v1.CommitResponse.cursors:type_name -> plaitmq.v1.Position
-	26, // 22: plaitmq.v1.QueryRequest.position:type_name -> plaitmq.v1.Position
-	23, // 23: plaitmq.v1.QueryRequest.since:type_name -> google.protobuf.Timestamp
-	23, // 24: plaitmq.v1.QueryRequest.until:type_name -> google.protobuf.Timestamp
-	1,  // 25: plaitmq.v1.QueryResponse.messages:type_name -> plaitmq.v1.Message
-	3,  // 26: plaitmq.v1.MessageService.Send:input_type -> plaitmq.v1.SendRequest
-	7,  // 27: plaitmq.v1.MessageService.Route:input_type -> plaitmq.v1.RouteRequest
-	5,  // 28: plaitmq.v1.MessageService.Void:input_type -> plaitmq.v1.VoidRequest
-	11, // 29: plaitmq.v1.MessageService.Begin:input_type -> plaitmq.v1.BeginRequest
-	13, // 30: plaitmq.v1.MessageService.Read:input_type -> plaitmq.v1.ReadRequest
-	15, // 31: plaitmq.v1.MessageService.Commit:input_type -> plaitmq.v1.CommitRequest
-	17, // 32: plaitmq.v1.MessageService.Query:input_type -> plaitmq.v1.QueryRequest
-	9,  // 33: plaitmq.v1.MessageService.Send:output_type -> plaitmq.v1.SendResponse
-	8,  // 34: plaitmq.v1.MessageService.Route:output_type -> plaitmq.v1.RouteResponse
-	6,  // 35: plaitmq.v1.MessageService.Void:output_type -> plaitmq.v1.VoidResponse
-	12, // 36: plaitmq.v1.MessageService.Begin:output_type -> plaitmq.v1.BeginResponse
-	14, // 37: plaitmq.v1.MessageService.Read:output_type -> plaitmq.v1.ReadResponse
-	16, // 38: plaitmq.v1.MessageService.Commit:output_type -> plaitmq.v1.CommitResponse
-	18, // 39: plaitmq.v1.MessageService.Query:output_type -> plaitmq.v1.QueryResponse
-	33, // [33:40] is the sub-list for method output_type
-	26, // [26:33] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	27, // 18: plaitmq.v1.ReadResponse.next:type_name -> plaitmq.v1.Position
+	28, // 19: plaitmq.v1.ReadResponse.pause:type_name -> plaitmq.v1.Pause
+	2,  // 20: plaitmq.v1.ReadResponse.packed:type_name -> plaitmq.v1.PackedMessages
+	27, // 21: plaitmq.v1.CommitRequest.positions:type_name -> plaitmq.v1.Position
+	27, // 22: plaitmq.v1.CommitResponse.cursors:type_name -> plaitmq.v1.Position
+	27, // 23: plaitmq.v1.QueryRequest.position:type_name -> plaitmq.v1.Position
+	24, // 24: plaitmq.v1.QueryRequest.since:type_name -> google.protobuf.Timestamp
+	24, // 25: plaitmq.v1.QueryRequest.until:type_name -> google.protobuf.Timestamp
+	1,  // 26: plaitmq.v1.QueryResponse.messages:type_name -> plaitmq.v1.Message
+	4,  // 27: plaitmq.v1.MessageService.Send:input_type -> plaitmq.v1.SendRequest
+	8,  // 28: plaitmq.v1.MessageService.Route:input_type -> plaitmq.v1.RouteRequest
+	6,  // 29: plaitmq.v1.MessageService.Void:input_type -> plaitmq.v1.VoidRequest
+	12, // 30: plaitmq.v1.MessageService.Begin:input_type -> plaitmq.v1.BeginRequest
+	14, // 31: plaitmq.v1.MessageService.Read:input_type -> plaitmq.v1.ReadRequest
+	16, // 32: plaitmq.v1.MessageService.Commit:input_type -> plaitmq.v1.CommitRequest
+	18, // 33: plaitmq.v1.MessageService.Query:input_type -> plaitmq.v1.QueryRequest
+	10, // 34: plaitmq.v1.MessageService.Send:output_type -> plaitmq.v1.SendResponse
+	9,  // 35: plaitmq.v1.MessageService.Route:output_type -> plaitmq.v1.RouteResponse
+	7,  // 36: plaitmq.v1.MessageService.Void:output_type -> plaitmq.v1.VoidResponse
+	13, // 37: plaitmq.v1.MessageService.Begin:output_type -> plaitmq.v1.BeginResponse
+	15, // 38: plaitmq.v1.MessageService.Read:output_type -> plaitmq.v1.ReadResponse
+	17, // 39: plaitmq.v1.MessageService.Commit:output_type -> plaitmq.v1.CommitResponse
+	19, // 40: plaitmq.v1.MessageService.Query:output_type -> plaitmq.v1.QueryResponse
+	34, // [34:41] is the sub-list for method output_type
+	27, // [27:34] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_plaitmq_v1_message_proto_init() }
@@ -1750,8 +1848,8 @@ func file_plaitmq_v1_message_proto_init() {
 		(*NewMessage_Delay)(nil),
 	}
 	file_plaitmq_v1_message_proto_msgTypes[1].OneofWrappers = []any{}
-	file_plaitmq_v1_message_proto_msgTypes[10].OneofWrappers = []any{}
-	file_plaitmq_v1_message_proto_msgTypes[17].OneofWrappers = []any{
+	file_plaitmq_v1_message_proto_msgTypes[11].OneofWrappers = []any{}
+	file_plaitmq_v1_message_proto_msgTypes[18].OneofWrappers = []any{
 		(*QueryRequest_Key)(nil),
 		(*QueryRequest_Id)(nil),
 		(*QueryRequest_OffsetMessageId)(nil),
@@ -1763,7 +1861,7 @@ func file_plaitmq_v1_message_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_plaitmq_v1_message_proto_rawDesc), len(file_plaitmq_v1_message_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   23,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

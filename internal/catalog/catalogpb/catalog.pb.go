@@ -543,6 +543,8 @@ type Layout struct {
 	// By shard id.
 	Shards         []*Placement `protobuf:"bytes,7,rep,name=shards,proto3" json:"shards,omitempty"`
 	LastNodeNumber uint32       `protobuf:"varint,8,opt,name=last_node_number,json=lastNodeNumber,proto3" json:"last_node_number,omitempty"`
+	// After a restore, the id of the cluster in which the data began.
+	FirstClusterId uint64 `protobuf:"fixed64,9,opt,name=first_cluster_id,json=firstClusterId,proto3" json:"first_cluster_id,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -629,6 +631,13 @@ func (x *Layout) GetShards() []*Placement {
 func (x *Layout) GetLastNodeNumber() uint32 {
 	if x != nil {
 		return x.LastNodeNumber
+	}
+	return 0
+}
+
+func (x *Layout) GetFirstClusterId() uint64 {
+	if x != nil {
+		return x.FirstClusterId
 	}
 	return 0
 }
@@ -2704,7 +2713,7 @@ const file_internal_catalog_catalogpb_catalog_proto_rawDesc = "" +
 	"\x04kind\",\n" +
 	"\x06Delete\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\x04R\x02id\"\xbe\x02\n" +
+	"\x02id\x18\x02 \x01(\x04R\x02id\"\xe8\x02\n" +
 	"\x06Layout\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x12#\n" +
@@ -2713,7 +2722,8 @@ const file_internal_catalog_catalogpb_catalog_proto_rawDesc = "" +
 	"\aretired\x18\x05 \x03(\x04R\aretired\x124\n" +
 	"\acatalog\x18\x06 \x01(\v2\x1a.plaitmq.catalog.PlacementR\acatalog\x122\n" +
 	"\x06shards\x18\a \x03(\v2\x1a.plaitmq.catalog.PlacementR\x06shards\x12(\n" +
-	"\x10last_node_number\x18\b \x01(\rR\x0elastNodeNumber\"\xdb\x02\n" +
+	"\x10last_node_number\x18\b \x01(\rR\x0elastNodeNumber\x12(\n" +
+	"\x10first_cluster_id\x18\t \x01(\x06R\x0efirstClusterId\"\xdb\x02\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x121\n" +

@@ -155,7 +155,7 @@ type LeaseChange struct {
 	// Set for a change to timed leases, which needs a ledger. It is the sender's time, and counts only if the leader's has jumped.
 	NowMs int64 `protobuf:"varint,11,opt,name=now_ms,json=nowMs,proto3" json:"now_ms,omitempty"`
 	ForMs int64 `protobuf:"varint,12,opt,name=for_ms,json=forMs,proto3" json:"for_ms,omitempty"`
-	// Of the leases from now on. With RENEW, 0 keeps theirs. A RETURN with one ends all leases that have it.
+	// Of the leases from now on. With RENEW, 0 keeps theirs. A RETURN or UNSEND with one ends all leases that have it.
 	Token         uint32 `protobuf:"fixed32,13,opt,name=token,proto3" json:"token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
