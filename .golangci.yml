@@ -281,6 +281,13 @@ linters:
             - github.com/plaitmq/plaitmq/internal/format
             - github.com/plaitmq/plaitmq/internal/message
           deny: *module
+        database:
+          list-mode: lax
+          files: ["**/internal/database/**", "!$test"]
+          allow:
+            - github.com/plaitmq/plaitmq/internal/database
+            - github.com/plaitmq/plaitmq/client
+          deny: *module
         embedded:
           list-mode: lax
           files: ["**/embedded/**", "!$test"]
@@ -312,6 +319,8 @@ linters:
           files: ["**/internal/cli/**", "!$test"]
           allow:
             - github.com/plaitmq/plaitmq/internal/cli
+            - github.com/plaitmq/plaitmq/internal/database
+            - github.com/plaitmq/plaitmq/client
             - github.com/plaitmq/plaitmq/internal/backup
             - github.com/plaitmq/plaitmq/api
             - github.com/plaitmq/plaitmq/internal/node

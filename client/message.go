@@ -37,8 +37,8 @@ func (m *Message) Size() int {
 	return size
 }
 
-// check refuses what would fail the messages that travel with m.
-func (m *Message) check() error {
+// Check refuses a message that no topic would take. Sends call it.
+func (m *Message) Check() error {
 	if m.Delay < 0 || m.Delay != 0 && !m.DeliverAt.IsZero() {
 		return fmt.Errorf("%w message: give a Delay that is not negative, or DeliverAt", ErrInvalid)
 	}

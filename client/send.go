@@ -146,7 +146,7 @@ func (c *Client) Flush(ctx context.Context) error {
 func (c *Client) enqueue(ctx context.Context, o *outgoing) (err error) {
 	if ctx.Err() != nil {
 		return interrupted(ctx, ErrUnavailable)
-	} else if err := o.check(); err != nil {
+	} else if err := o.Check(); err != nil {
 		return err
 	}
 	o.Headers = InjectTrace(ctx, o.Headers)

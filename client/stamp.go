@@ -37,7 +37,7 @@ type Routed struct {
 // Route checks a message and picks its queue. It creates the topic if the broker allows, and
 // asks the broker only every few seconds.
 func (c *Client) Route(ctx context.Context, m Message) (Routed, error) {
-	if err := m.check(); err != nil {
+	if err := m.Check(); err != nil {
 		return Routed{}, err
 	}
 	t := c.topic(m.Topic)
@@ -64,7 +64,7 @@ func (c *Client) SendStamped(ctx context.Context, stamp Stamp, messages []Routed
 	for i := range messages {
 		if all[i].Routed, all[i].size = messages[i], messages[i].Size(); messages[i].Topic != t.name {
 			return fmt.Errorf("%w send: a stamp is for one topic", ErrInvalid)
-		} else if err := messages[i].check(); err != nil {
+		} else if err := messages[i].Check(); err != nil {
 			return err
 		}
 	}

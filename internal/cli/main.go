@@ -1,5 +1,5 @@
-// Package cli is the plaitmq command. `serve` starts a node, and package backup works on
-// files. Every other command reaches a broker through package api alone, and takes from
+// Package cli is the plaitmq command. `serve` starts a node, package backup works on files,
+// and `outbox` runs the Go SDK. Every other command reaches a broker through package api alone, and takes from
 // package config only the way that values and mistakes are spelt.
 package cli
 
@@ -42,7 +42,7 @@ func Main(args []string) int {
 	if err == nil {
 		return exitOK
 	}
-	for line := range strings.SplitSeq(explain(err), "\n") {
+	for line := range strings.SplitSeq(withoutPasswords(explain(err), args), "\n") {
 		p.note("plaitmq: %s", line)
 	}
 	return exitCode(err)
@@ -63,7 +63,7 @@ func (p *program) rootCommand() *cobra.Command {
 	} {
 		root.AddCommand(p.asClient(command))
 	}
-	root.AddCommand(p.asClient(p.backupCommand()), p.restoreCommand(), p.verifyCommand())
+	root.AddCommand(p.asClient(p.backupCommand()), p.restoreCommand(), p.verifyCommand(), p.outboxCommand(), p.inboxCommand())
 	root.Version = version()
 	root.SetVersionTemplate("plaitmq {{.Version}}\n")
 	root.SilenceErrors, root.SilenceUsage = true, true
@@ -83,10 +83,7 @@ func (p *program) asClient(command *cobra.Command) *cobra.Command {
 		if err := config.CheckEnvironment(os.Environ()); err != nil {
 			return usageError{err}
 		}
-		address, origin := cmp.Or(os.Getenv(config.ServerVariable), defaultServer()), "environment variable "+config.ServerVariable
-		if command.Flags().Changed("server") {
-			address, origin = p.server, "flag --server"
-		}
+		address, origin := p.serverAddress(command)
 		base, err := serverURL(address)
 		if err != nil {
 			return usagef("%s: %w", origin, err)
@@ -95,4 +92,11 @@ func (p *program) asClient(command *cobra.Command) *cobra.Command {
 		return nil
 	}
 	return command
+}
+
+func (p *program) serverAddress(command *cobra.Command) (address, origin string) {
+	if command.Flags().Changed("server") {
+		return p.server, "flag --server"
+	}
+	return cmp.Or(os.Getenv(config.ServerVariable), defaultServer()), "environment variable " + config.ServerVariable
 }

@@ -14,6 +14,8 @@ const (
 	ConfigVariable = variablePrefix + "CONFIG"
 	// ServerVariable tells the command line's client commands where the broker is.
 	ServerVariable = variablePrefix + "SERVER"
+	// DatabaseVariable tells the outbox's commands where the database is, out of sight of other processes.
+	DatabaseVariable = variablePrefix + "DB"
 )
 
 // Kubernetes gives every pod such variables for a Service whose name starts with plaitmq.
@@ -30,7 +32,7 @@ func CheckEnvironment(environment []string) error {
 }
 
 func readEnvironment(environment []string) (map[string]string, error) {
-	known := []string{ConfigVariable, ServerVariable}
+	known := []string{ConfigVariable, ServerVariable, DatabaseVariable}
 	for _, name := range names() {
 		known = append(known, variable(name))
 	}

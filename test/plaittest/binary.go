@@ -21,8 +21,8 @@ import (
 
 var buildDir string
 
-// Main is the body of a TestMain whose tests use this package.
-func Main(m *testing.M) {
+// Main is the body of a TestMain whose tests use this package. It calls cleanups after them.
+func Main(m *testing.M, cleanups ...func() error) {
 	// These tests mostly wait for other processes, so the number of cores is too low a default.
 	err := flag.Set("test.parallel", "8")
 	if err == nil {
@@ -34,6 +34,9 @@ func Main(m *testing.M) {
 	}
 	code := m.Run()
 	_ = os.RemoveAll(buildDir)
+	for _, cleanup := range cleanups {
+		_ = cleanup()
+	}
 	os.Exit(code)
 }
 
@@ -72,7 +75,7 @@ var build = sync.OnceValues(func() (string, error) {
 // dependOnSources keeps go test from reusing a cached pass after the broker has
 // changed. It notes which files a test process looks at, but not its children.
 func dependOnSources(root string) error {
-	for _, name := range []string{"go.mod", "api", "cmd", "internal"} {
+	for _, name := range []string{"go.mod", "api", "client", "cmd", "internal"} {
 		err := filepath.WalkDir(filepath.Join(root, name), func(_ string, _ fs.DirEntry, err error) error { return err })
 		if err != nil {
 			return err

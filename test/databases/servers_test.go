@@ -1,0 +1,7 @@
+//go:build databases
+
+package databases
+
+import "github.com/plaitmq/plaitmq/client/outbox"
+
+func init() { dialects = append(dialects, outbox.Postgres, outbox.MySQL) }
