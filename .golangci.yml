@@ -21,7 +21,7 @@ linters:
       rules:
         leaves:
           list-mode: lax
-          files: ["**/internal/message/**", "**/internal/filter/**", "**/internal/auth/**", "**/internal/config/**", "**/internal/disk/**", "**/internal/budget/**", "**/internal/metric/**", "**/internal/advertise/**", "**/api/**", "!$test"]
+          files: ["**/internal/message/**", "**/internal/filter/**", "**/internal/auth/**", "**/internal/config/**", "**/internal/disk/**", "**/internal/budget/**", "**/internal/metric/**", "**/internal/advertise/**", "**/internal/pipe/**", "**/api/**", "!$test"]
           allow:
             - github.com/plaitmq/plaitmq/internal/advertise
             - github.com/plaitmq/plaitmq/internal/disk
@@ -252,6 +252,7 @@ linters:
             - github.com/plaitmq/plaitmq/internal/format/rocketmq
             - github.com/plaitmq/plaitmq/internal/format/amqp
             - github.com/plaitmq/plaitmq/internal/exchange
+            - github.com/plaitmq/plaitmq/internal/pipe
           deny: *module
         node:
           list-mode: lax
@@ -280,6 +281,7 @@ linters:
             - github.com/plaitmq/plaitmq/client
             - github.com/plaitmq/plaitmq/internal/format
             - github.com/plaitmq/plaitmq/internal/message
+            - github.com/plaitmq/plaitmq/internal/pipe
           deny: *module
         database:
           list-mode: lax

@@ -92,5 +92,17 @@ func (c *Client) Close() error {
 	c.end()
 	c.workers.Wait()
 	c.nodes.transport.CloseIdleConnections()
+	for _, n := range *c.nodes.list.Load() {
+		n.pipes.closeIdle(0)
+	}
 	return err
+}
+
+// spawn does nothing once the client is closed.
+func (c *Client) spawn(work func()) {
+	c.gate.RLock()
+	defer c.gate.RUnlock()
+	if !c.closed {
+		c.workers.Go(work)
+	}
 }

@@ -2,38 +2,49 @@ package client
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"math"
-	"math/rand/v2"
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 )
 
-// maxRequestBytes bounds a request, unless it has only one message.
-const maxRequestBytes = 1 << 20
+const (
+	// These bound a request and a batch within it, unless that has only one message. Any broker takes such a request.
+	maxRequestBytes, maxBatchBytes = 2 << 20, 1 << 20
+	// returnTime is how long a request waits for the callers of Send that the last one answered.
+	returnTime = 200 * time.Microsecond
+)
 
 // lane sends the messages of some queues of one shard, one request at a time, which keeps their
 // order. What arrives during one request is the next.
 type lane struct {
 	topic *topic
 	shard uint32
+	wake  chan struct{}
+	added atomic.Int64 // a count of messages, as is ended
 
-	mu           sync.Mutex
-	waiting      []parcel // oldest first
-	spare        []outgoing
-	running      bool
-	added, ended int64 // counts of messages
-	flushes      []flush
+	mu      sync.Mutex
+	waiting []parcel // oldest first
+	spare   []outgoing
+	running bool // it has a worker
+	ended   int64
+	flushes []flush
 
-	stamp Stamp // only the worker uses it
+	// sending comes before mu, and guards the rest.
+	sending    sync.Mutex
+	stamp      Stamp
+	answeredAt int64 // added, when the last answer came
+	shared     bool  // the last request had several messages
 }
 
 // parcel is about one request's worth of messages.
 type parcel struct {
 	messages []outgoing
 	bytes    int
+	awaited  int // of the messages
+	// tried means that it has one message, which the lane's stamp may have stored.
+	tried bool
 }
 
 // flush waits until a count of messages has ended.
@@ -42,103 +53,97 @@ type flush struct {
 	reached chan struct{}
 }
 
-// add needs the client's gate.
-func (l *lane) add(o *outgoing) {
+// add needs the client's gate. It reports true if the caller has the lane to itself, and must call
+// sendDirectly. That spares a lone sender two switches of goroutine.
+func (l *lane) add(o *outgoing) (direct bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.waiting) == 0 || l.waiting[len(l.waiting)-1].bytes+o.size > maxRequestBytes {
-		if len(l.waiting) > 0 {
+	l.added.Add(1)
+	if o.awaited && len(l.waiting) == 0 && l.sending.TryLock() {
+		if !l.shared {
+			return true
+		}
+		l.sending.Unlock()
+	}
+	if last := len(l.waiting) - 1; last < 0 || l.waiting[last].bytes+o.size > maxRequestBytes || l.waiting[last].tried {
+		if last >= 0 {
 			l.topic.turn.Add(1)
 		}
 		l.waiting, l.spare = append(l.waiting, parcel{messages: l.spare}), nil
+		l.callWorker()
 	}
 	last := &l.waiting[len(l.waiting)-1]
-	last.messages, last.bytes, l.added = append(last.messages, *o), last.bytes+o.size, l.added+1
+	if last.messages, last.bytes = append(last.messages, *o), last.bytes+o.size; o.awaited {
+		last.awaited++
+	}
+	return false
+}
+
+// putBack gives the worker a parcel that must go first.
+func (l *lane) putBack(p parcel) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.waiting = slices.Insert(l.waiting, 0, p)
+	l.callWorker()
+}
+
+// callWorker runs before Close has flushed, and so before it waits for the workers.
+func (l *lane) callWorker() {
 	if !l.running {
 		l.running = true
-		l.topic.client.workers.Go(l.run)
+		l.topic.client.workers.Go(l.work)
+	}
+	select {
+	case l.wake <- struct{}{}:
+	default:
 	}
 }
 
-func (l *lane) run() {
-	c := l.topic.client
-	for {
-		runtime.Gosched() // senders that were just answered can then share the request
+// work stays a while after the last parcel, since a new worker would have to grow its stack again.
+func (l *lane) work() {
+	for c := l.topic.client; ; {
+		select {
+		case <-l.wake:
+			for l.sendNext() {
+				l.topic.refresh(c.lifetime)
+			}
+			continue
+		case <-c.nodes.ticked():
+		case <-c.lifetime.Done():
+		}
 		l.mu.Lock()
-		if l.running = len(l.waiting) > 0; !l.running {
-			l.mu.Unlock()
+		l.running = len(l.waiting) > 0
+		stay := l.running
+		if l.mu.Unlock(); !stay {
 			return
 		}
-		next := l.waiting[0]
-		l.waiting = slices.Delete(l.waiting, 0, 1)
-		l.mu.Unlock()
-		l.topic.turn.Add(1)
-
-		if unsent, attempt, err := l.send(next.messages); err != nil {
-			// What waits behind them fails too, since it would otherwise overtake them.
-			l.mu.Lock()
-			behind := l.waiting
-			l.waiting = nil
-			l.mu.Unlock()
-			c.giveUp(unsent, attempt, err)
-			for _, p := range behind {
-				c.giveUp(p.messages, failedAttempt{}, asKind(ErrUnavailable, fmt.Errorf("an earlier send failed: %s", err.Error())))
-				l.finish(p)
-			}
-		}
-		l.finish(next)
-		l.topic.refresh(c.lifetime)
 	}
 }
 
-// failedAttempt is a stamp that may have stored the first count messages.
-type failedAttempt struct {
-	stamp Stamp
-	count int
+func (l *lane) sendNext() (found bool) {
+	l.sending.Lock()
+	defer l.sending.Unlock()
+	taken := l.take(1)
+	if len(taken) == 0 {
+		return false
+	}
+	next := taken[0]
+	l.topic.moveOn()
+	l.shared = len(next.messages) > 1
+	l.sendWhile(context.Background(), next)
+	// Those just answered can then share one request and one sync. Timers are too coarse for this.
+	for began := time.Now(); next.awaited > 1 && l.added.Load() < l.answeredAt+int64(next.awaited) && time.Since(began) < returnTime; {
+		runtime.Gosched()
+	}
+	return true
 }
 
-// send gives the messages their outcomes, up to the first that could not be sent in time.
-func (l *lane) send(messages []outgoing) (unsent []outgoing, _ failedAttempt, _ error) {
-	ctx, cancel := context.WithTimeout(context.Background(), l.topic.client.options.SendTimeout)
-	defer cancel()
-	for limit := len(messages); len(messages) > 0; {
-		count, err := l.sendSome(ctx, messages[:min(limit, len(messages))])
-		switch {
-		case errors.Is(err, ErrOutcomeUnknown):
-			attempt := failedAttempt{l.stamp, count}
-			l.stamp = Stamp{} // the broker can tell what became of a source's last stamp only
-			return messages, attempt, err
-		case mayPass(err):
-			return messages, failedAttempt{}, err
-		case count > 1 && (errors.Is(err, ErrInvalid) || errors.Is(err, ErrTooLarge)):
-			limit = count / 2 // to find the message that is at fault
-			continue
-		case err != nil:
-			for i := range count {
-				messages[i].done(Receipt{}, err)
-			}
-		}
-		messages, limit = messages[count:], min(2*limit, len(messages))
-	}
-	return nil, failedAttempt{}, nil
-}
-
-// sendSome makes one request of the first count messages, and if it succeeds gives them their receipts.
-func (l *lane) sendSome(ctx context.Context, messages []outgoing) (count int, _ error) {
-	leader, maxBatchBytes := uint32(0), maxRequestBytes
-	if r := l.topic.route.Load(); r != nil {
-		leader, maxBatchBytes = r.GetLeaders()[l.shard], int(r.GetMaxBatchBytes())
-	}
-	if l.stamp.Number++; l.stamp.Source == 0 {
-		l.stamp.Source = 1 + rand.Uint64N(math.MaxUint64)
-	}
-	encoded := encode(messages, maxBatchBytes)
-	defer encoded.release()
-	answer, err := l.topic.transmit(ctx, leader, l.stamp.wire(false), encoded)
-	for i := 0; i < len(encoded.places) && err == nil; i++ {
-		messages[i].done(encoded.receipt(answer, i), nil)
-	}
-	return len(encoded.places), err
+func (l *lane) take(count int) []parcel {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	taken := slices.Clone(l.waiting[:min(count, len(l.waiting))])
+	l.waiting = slices.Delete(l.waiting, 0, len(taken))
+	return taken
 }
 
 // finish follows the outcomes of a parcel's messages.
@@ -159,8 +164,8 @@ func (l *lane) finish(p parcel) {
 func (l *lane) flushed() <-chan struct{} {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	f := flush{l.added, make(chan struct{})}
-	if l.ended == l.added {
+	f := flush{l.added.Load(), make(chan struct{})}
+	if l.ended == f.count {
 		close(f.reached)
 	} else {
 		l.flushes = append(l.flushes, f)

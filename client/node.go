@@ -23,6 +23,8 @@ const (
 	defaultPort    = "9800"
 	dialTimeout    = time.Second
 	maxAnswerBytes = 256 << 20
+	// The broker closes a connection after a minute, perhaps just as a request sets out.
+	idleTimeout = 45 * time.Second
 )
 
 // node is one address of the native API.
@@ -36,6 +38,8 @@ type node struct {
 	timers       plaitmqv1connect.TimerServiceClient
 	transactions plaitmqv1connect.TransactionServiceClient
 	status       plaitmqv1connect.NodeServiceClient
+
+	pipes pipes
 
 	number  atomic.Uint32 // 0 until it has answered
 	down    atomic.Bool   // it is tried last
@@ -67,7 +71,7 @@ func baseURL(address string) (string, error) {
 func newNode(base string, via *transport, given bool) *node {
 	options := connect.WithClientOptions(connect.WithReadMaxBytes(maxAnswerBytes), connect.WithAcceptCompression("gzip", nil, nil))
 	n := &node{
-		base: base, given: given,
+		base: base, given: given, pipes: pipes{transport: via, slots: make(chan struct{}, maxSendsPerNode)},
 		messages:     plaitmqv1connect.NewMessageServiceClient(via, base, options),
 		leases:       plaitmqv1connect.NewLeaseServiceClient(via, base, options),
 		timers:       plaitmqv1connect.NewTimerServiceClient(via, base, options),
@@ -112,8 +116,7 @@ type transport struct {
 func newTransport(name string) *transport {
 	return &transport{http.Transport{
 		DialContext: (&net.Dialer{Timeout: dialTimeout}).DialContext, DisableCompression: true,
-		// The broker closes a connection after a minute, perhaps just as a request sets out.
-		MaxIdleConnsPerHost: 64, IdleConnTimeout: 45 * time.Second, WriteBufferSize: 32 << 10,
+		MaxIdleConnsPerHost: 64, IdleConnTimeout: idleTimeout, WriteBufferSize: 32 << 10,
 	}, name}
 }
 

@@ -31,6 +31,7 @@ type nodes struct {
 	list      atomic.Pointer[[]*node] // replaced, never changed
 	cluster   atomic.Uint64           // as the given nodes say
 	changing  sync.Mutex
+	tick      atomic.Pointer[chan struct{}]
 }
 
 func newNodes(addresses []string, name string, logger *slog.Logger) (*nodes, error) {
@@ -47,6 +48,7 @@ func newNodes(addresses []string, name string, logger *slog.Logger) (*nodes, err
 		list[i] = newNode(base, ns.transport, true)
 	}
 	ns.list.Store(&list)
+	ns.tick.Store(new(make(chan struct{})))
 	return ns, nil
 }
 
@@ -127,6 +129,7 @@ func (ns *nodes) watch(ctx context.Context) {
 	defer ticks.Stop()
 	for tick := 0; ; tick++ {
 		for _, n := range *ns.list.Load() {
+			n.pipes.closeIdle(idleTimeout)
 			due := tick%idleProbes == 0 || n.down.Load() || n.calls.Load() > 0 || n.number.Load() == 0
 			if due && !n.probing.Swap(true) {
 				probes.Go(func() { ns.check(ctx, n) })
@@ -136,9 +139,13 @@ func (ns *nodes) watch(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-ticks.C:
+			close(*ns.tick.Swap(new(make(chan struct{}))))
 		}
 	}
 }
+
+// ticked is closed within probeInterval, and costs less than a timer.
+func (ns *nodes) ticked() <-chan struct{} { return *ns.tick.Load() }
 
 func (ns *nodes) check(ctx context.Context, n *node) {
 	defer n.probing.Store(false)

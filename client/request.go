@@ -22,6 +22,7 @@ type outgoing struct {
 	Routed
 	producerGroup string // of a half message
 	size          int
+	awaited       bool // by a caller of Send
 	done          func(Receipt, error)
 }
 
@@ -54,7 +55,7 @@ type batch struct {
 var requests = sync.Pool{New: func() any { return &request{open: map[int]*batch{}} }}
 
 // encode takes as many of the messages as fit, which is at least one.
-func encode(messages []outgoing, maxBatchBytes int) *request {
+func encode(messages []outgoing, batchBytes int) *request {
 	r := requests.Get().(*request)
 	r.scratch.BornAtMs = time.Now().UnixMilli()
 	var b *batch
@@ -63,7 +64,7 @@ func encode(messages []outgoing, maxBatchBytes int) *request {
 		if i == 0 || o.Queue != messages[i-1].Queue {
 			b = r.open[o.Queue]
 		}
-		if alone := o.travelsAlone(); alone || b == nil || len(b.bytes)+o.size > maxBatchBytes {
+		if alone := o.travelsAlone(); alone || b == nil || len(b.bytes)+o.size > batchBytes {
 			if len(r.items) == maxRequestItems {
 				break
 			} else if alone {

@@ -2,8 +2,10 @@ package client
 
 import (
 	"bytes"
+	"encoding/binary"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -15,16 +17,18 @@ import (
 	pb "github.com/plaitmq/plaitmq/api/plaitmq/v1"
 	"github.com/plaitmq/plaitmq/api/plaitmq/v1/plaitmqv1connect"
 	"github.com/plaitmq/plaitmq/embedded"
+	"github.com/plaitmq/plaitmq/internal/pipe"
 )
 
 // sendRig is a client that reaches a real broker through a proxy which can lose sends and their answers.
 type sendRig struct {
 	*Client
-	t                      *testing.T
-	broker                 *embedded.Broker
-	direct                 plaitmqv1connect.MessageServiceClient
-	admin                  plaitmqv1connect.TopicServiceClient
-	loseSends, loseAnswers atomic.Int64
+	t                             *testing.T
+	broker                        *embedded.Broker
+	direct                        plaitmqv1connect.MessageServiceClient
+	admin                         plaitmqv1connect.TopicServiceClient
+	loseSends, loseAnswers, piped atomic.Int64
+	refuseUpgrades                atomic.Bool
 }
 
 func newSendRig(t *testing.T, options Options, settings map[string]string) *sendRig {
@@ -34,6 +38,12 @@ func newSendRig(t *testing.T, options Options, settings map[string]string) *send
 	forward := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: r.broker.Address()})
 	forward.Transport, forward.ErrorHandler = web.Transport, func(http.ResponseWriter, *http.Request, error) { panic(http.ErrAbortHandler) }
 	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		if request.URL.Path == pipe.Path && r.refuseUpgrades.Load() {
+			request.Header.Del("Upgrade")
+		} else if request.URL.Path == pipe.Path {
+			r.forwardPipe(w, request)
+			return
+		}
 		body, _ := io.ReadAll(request.Body)
 		request.Body = io.NopCloser(bytes.NewReader(body))
 		if strings.HasSuffix(request.URL.Path, "/Send") {
@@ -53,6 +63,33 @@ func newSendRig(t *testing.T, options Options, settings map[string]string) *send
 	r.ok(err)
 	t.Cleanup(func() { r.ok(r.Close()) })
 	return r
+}
+
+func (r *sendRig) forwardPipe(w http.ResponseWriter, request *http.Request) {
+	near, _, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		return
+	}
+	defer func() { _ = near.Close() }()
+	far, err := new(net.Dialer).DialContext(r.t.Context(), "tcp", r.broker.Address())
+	if err != nil {
+		return
+	}
+	defer func() { _ = far.Close() }()
+	var frame bytes.Buffer
+	pass := func(from, to net.Conn, lose *atomic.Int64) bool {
+		if pipe.ReadFrame(from, &frame, 1<<30) != nil || lose.Add(-1) >= 0 {
+			return false
+		}
+		_, err := to.Write(append(binary.BigEndian.AppendUint32(nil, uint32(frame.Len())), frame.Bytes()...))
+		return err == nil
+	}
+	_ = request.Write(far)
+	upgrade := make([]byte, 1024)
+	n, _ := far.Read(upgrade)
+	for _, err = near.Write(upgrade[:n]); n > 0 && err == nil && pass(near, far, &r.loseSends) && pass(far, near, &r.loseAnswers); {
+		r.piped.Add(1)
+	}
 }
 
 func (r *sendRig) ok(err error) {

@@ -34,7 +34,7 @@ func (c *Client) sendAndWait(ctx context.Context, o outgoing) (Receipt, error) {
 		err     error
 	}
 	answer := make(chan outcome, 1)
-	o.done = func(receipt Receipt, err error) { answer <- outcome{receipt, err} }
+	o.awaited, o.done = true, func(receipt Receipt, err error) { answer <- outcome{receipt, err} }
 	o.detach(ctx)
 	if err := c.enqueue(ctx, &o); err != nil {
 		return Receipt{}, err
@@ -166,12 +166,14 @@ func (c *Client) enqueue(ctx context.Context, o *outgoing) (err error) {
 		return interrupted(ctx, ErrUnavailable)
 	}
 	c.gate.RLock()
-	defer c.gate.RUnlock()
-	if c.closed {
+	l, closed := r.lanes[o.Queue], c.closed
+	direct := !closed && l.add(o)
+	if c.gate.RUnlock(); closed {
 		c.room.Release(room)
 		return ErrClosed
+	} else if direct {
+		l.sendDirectly(ctx, o)
 	}
-	r.lanes[o.Queue].add(o)
 	return nil
 }
 

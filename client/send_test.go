@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -49,7 +50,18 @@ func TestTheSDKAndTheBrokerGiveAKeyTheSameQueue(t *testing.T) {
 }
 
 func TestSendsAreStoredOnceAndInOrderThoughAnswersAreLost(t *testing.T) {
-	r := newSendRig(t, Options{}, nil)
+	for _, upgrades := range []bool{true, false} {
+		t.Run(fmt.Sprint("the proxy upgrades: ", upgrades), func(t *testing.T) {
+			r := newSendRig(t, Options{}, nil)
+			r.refuseUpgrades.Store(!upgrades)
+			if sendThroughLosses(t, r); r.piped.Load() > 0 != upgrades {
+				t.Errorf("%d sends went through pipes", r.piped.Load())
+			}
+		})
+	}
+}
+
+func sendThroughLosses(t *testing.T, r *sendRig) {
 	const count = 30_000
 	receipts := make([]Receipt, count)
 	for i := range count {
@@ -125,6 +137,31 @@ func TestATopicsOwnDeduplicationSeesTheID(t *testing.T) {
 		t.Errorf("got %+v after %+v", again, first)
 	}
 	r.expectBodies("orders", "first")
+}
+
+func TestASendGoesOnInOrderAfterItsCallerHasLeft(t *testing.T) {
+	r := newSendRig(t, Options{}, nil)
+	r.send(keyed("first"))
+	for lose, body := range map[*atomic.Int64]string{&r.loseAnswers: "stored", &r.loseSends: "lost"} {
+		before := r.bodies("orders")
+		lose.Store(math.MaxInt32)
+		ctx, cancel := context.WithCancel(t.Context())
+		go func() {
+			for lose.Load() == math.MaxInt32 {
+				time.Sleep(time.Millisecond)
+			}
+			cancel()
+		}()
+		m := keyed(body)
+		if _, err := r.Send(ctx, m); !errors.Is(err, ErrOutcomeUnknown) || !errors.Is(err, context.Canceled) {
+			t.Fatal(err)
+		}
+		clear(m.Body)
+		r.SendAsync(t.Context(), keyed("next"), func(Receipt, error) {})
+		lose.Store(0)
+		r.ok(r.Flush(t.Context()))
+		r.expectBodies("orders", before+" "+body+" next")
+	}
 }
 
 type keeper struct {

@@ -85,7 +85,7 @@ func (c *Client) SendStamped(ctx context.Context, stamp Stamp, messages []Routed
 func (t *topic) transmit(ctx context.Context, leader uint32, stamp *pb.Stamp, r *request) (answer *pb.SendResponse, err error) {
 	unknown, request := false, &pb.SendRequest{Topic: escape(t.name), Messages: r.items, Stamp: stamp}
 	try := func(ctx context.Context, n *node) (err error) {
-		if answer, err = n.messages.Send(ctx, request); err == nil && len(answer.GetReceipts()) != len(r.items) {
+		if answer, err = n.send(ctx, request); err == nil && len(answer.GetReceipts()) != len(r.items) {
 			err = fmt.Errorf("%w: %s gave %d receipts for %d messages", ErrOutcomeUnknown, n.base, len(answer.GetReceipts()), len(r.items))
 		}
 		unknown = unknown || errors.Is(classify(err), ErrOutcomeUnknown)

@@ -18,16 +18,19 @@ import (
 const (
 	// routeAge is how soon a sender hears of added queues and other leaders.
 	routeAge = 10 * time.Second
+	// Messages without a key go to one queue for turnTime, or until they fill a request.
+	turnTime = 10 * time.Millisecond
 	// lanesPerShard requests to a topic are on their way at once, so that one is put together while another is stored.
-	lanesPerShard = 2
+	lanesPerShard = 4
 )
 
 // topic is what a client knows of a topic that it sends to.
 type topic struct {
-	client *Client
-	name   string
-	route  atomic.Pointer[route] // nil until it is known
-	turn   atomic.Uint32         // picks the queue for messages without a key
+	client   *Client
+	name     string
+	route    atomic.Pointer[route] // nil until it is known
+	turn     atomic.Uint32         // picks the queue for messages without a key
+	turnedAt atomic.Int64          // in Unix nanoseconds
 
 	fetching chan struct{} // held while a route is fetched
 	mu       sync.Mutex
@@ -79,7 +82,7 @@ func (t *topic) fetch(ctx context.Context, old *route) (*route, error) {
 	for queue, shard := range r.GetShards() {
 		id := shard*lanesPerShard + uint32(queue)%lanesPerShard
 		if t.lanes[id] == nil {
-			t.lanes[id] = &lane{topic: t, shard: shard}
+			t.lanes[id] = &lane{topic: t, shard: shard, wake: make(chan struct{}, 1)}
 		}
 		r.lanes = append(r.lanes, t.lanes[id])
 	}
@@ -87,9 +90,15 @@ func (t *topic) fetch(ctx context.Context, old *route) (*route, error) {
 	return r, nil
 }
 
+// isStale is false while a route is fetched.
+func (t *topic) isStale() bool {
+	r := t.route.Load()
+	return r != nil && time.Since(r.fetchedAt) > routeAge && len(t.fetching) == 0
+}
+
 // refresh keeps an old route if it gets no other.
 func (t *topic) refresh(ctx context.Context) {
-	if old := t.route.Load(); old != nil && time.Since(old.fetchedAt) > routeAge {
+	if old := t.route.Load(); old != nil && t.isStale() {
 		ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 		defer cancel()
 		if _, err := t.fetch(ctx, old); err != nil {
@@ -128,5 +137,11 @@ func (t *topic) awaitRoute(ctx context.Context) (r *route, err error) {
 func (c *Client) forgetIfUnknown(t *topic, err error) {
 	if errors.Is(err, ErrInvalid) {
 		c.topics.CompareAndDelete(t.name, t)
+	}
+}
+
+func (t *topic) moveOn() {
+	if now, last := time.Now().UnixNano(), t.turnedAt.Load(); (now-last > int64(turnTime) || now < last) && t.turnedAt.CompareAndSwap(last, now) {
+		t.turn.Add(1)
 	}
 }

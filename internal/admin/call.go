@@ -157,9 +157,14 @@ func (c *call) cutOff() {
 	}
 }
 
-func (c *call) finish() {
+func (c *call) giveBack() {
 	c.memory.Resumed(&c.stall)
-	if c.memory.Give(c.held); c.packed != nil {
+	c.memory.Give(c.held)
+	c.held = 0
+}
+
+func (c *call) finish() {
+	if c.giveBack(); c.packed != nil {
 		packedPool.Put(c.packed)
 	}
 	c.mu.Lock()

@@ -18,6 +18,9 @@ import (
 
 // encodeOne is for any message but a kafka_batch.
 func encodeOne(session *broker.Session, given *pb.NewMessage, now time.Time) (*message.Record, error) {
+	if given.GetAttachedBytes() > 0 {
+		return nil, invalid("nothing can be attached to this call; give a kafka_batch")
+	}
 	m, err := newMessage(given, now)
 	if err != nil {
 		return nil, err

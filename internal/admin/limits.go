@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	maxConnections = 1024 // further ones wait in the listen backlog
-	maxScrapes     = 8    // further ones get 503
+	maxConnections = 10_000 // further ones wait in the listen backlog
+	maxScrapes     = 8      // further ones get 503
 	maxHeaderBytes = 32 << 10
 	idleTimeout    = time.Minute
 	shutdownGrace  = 2 * time.Second

@@ -25,6 +25,7 @@ import (
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/budget"
 	"github.com/plaitmq/plaitmq/internal/exchange"
+	"github.com/plaitmq/plaitmq/internal/pipe"
 	"github.com/plaitmq/plaitmq/internal/presence"
 )
 
@@ -119,6 +120,7 @@ func (s *Server) routes(options Options, limits limits) http.Handler {
 	mount(plaitmqv1connect.NewGroupServiceHandler(api, settings))
 	mount(plaitmqv1connect.NewMessageServiceHandler(api, settings))
 	mount(plaitmqv1connect.NewLeaseServiceHandler(api, settings))
+	mount("GET "+pipe.Path, sendPipe{api, supervisor{options.Logger, limits}})
 	mount(plaitmqv1connect.NewTimerServiceHandler(api, settings))
 	mount(plaitmqv1connect.NewTransactionServiceHandler(api, settings))
 	mount(plaitmqv1connect.NewDeadLetterServiceHandler(api, settings))

@@ -53,7 +53,9 @@ type NewMessage struct {
 	ProducerGroup string `protobuf:"bytes,11,opt,name=producer_group,json=producerGroup,proto3" json:"producer_group,omitempty"`
 	// In the place of all fields but `queue`: many messages, as one of Kafka's record batches
 	// without a producer id or a timer. This is the fastest way to send. The receipt is the first one's.
-	KafkaBatch    []byte `protobuf:"bytes,12,opt,name=kafka_batch,json=kafkaBatch,proto3" json:"kafka_batch,omitempty"`
+	KafkaBatch []byte `protobuf:"bytes,12,opt,name=kafka_batch,json=kafkaBatch,proto3" json:"kafka_batch,omitempty"`
+	// Only on the Go SDK's upgraded connections: the size of a kafka_batch that follows the request.
+	AttachedBytes uint32 `protobuf:"varint,13,opt,name=attached_bytes,json=attachedBytes,proto3" json:"attached_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -181,6 +183,13 @@ func (x *NewMessage) GetKafkaBatch() []byte {
 		return x.KafkaBatch
 	}
 	return nil
+}
+
+func (x *NewMessage) GetAttachedBytes() uint32 {
+	if x != nil {
+		return x.AttachedBytes
+	}
+	return 0
 }
 
 type isNewMessage_Schedule interface {
@@ -1598,7 +1607,7 @@ var File_plaitmq_v1_message_proto protoreflect.FileDescriptor
 const file_plaitmq_v1_message_proto_rawDesc = "" +
 	"\n" +
 	"\x18plaitmq/v1/message.proto\x12\n" +
-	"plaitmq.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16plaitmq/v1/group.proto\x1a\x19plaitmq/v1/position.proto\"\xf4\x03\n" +
+	"plaitmq.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16plaitmq/v1/group.proto\x1a\x19plaitmq/v1/position.proto\"\x9b\x04\n" +
 	"\n" +
 	"NewMessage\x12\x12\n" +
 	"\x04body\x18\x01 \x01(\fR\x04body\x12\x10\n" +
@@ -1615,7 +1624,8 @@ const file_plaitmq_v1_message_proto_rawDesc = "" +
 	" \x01(\bR\bnullBody\x12%\n" +
 	"\x0eproducer_group\x18\v \x01(\tR\rproducerGroup\x12\x1f\n" +
 	"\vkafka_batch\x18\f \x01(\fR\n" +
-	"kafkaBatch\x1a:\n" +
+	"kafkaBatch\x12%\n" +
+	"\x0eattached_bytes\x18\r \x01(\rR\rattachedBytes\x1a:\n" +
 	"\fHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\n" +
