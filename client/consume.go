@@ -20,8 +20,6 @@ const (
 	defaultStopTimeout                 = 30 * time.Second
 	// pollWait is how long the broker holds a request when it has nothing.
 	pollWait = 10 * time.Second
-	// A consumer asks for no more while its unfinished messages take this much.
-	maxHeldBytes = 64 << 20
 )
 
 // Subscription says what to consume, and how. Only Topic and Group are required.

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "github.com/plaitmq/plaitmq/api/plaitmq/v1"
@@ -17,16 +16,18 @@ import (
 const (
 	broadcastTries, broadcastBackOff = 4, time.Second
 	broadcastReadCount               = 4096
+	// Reading waits while unfinished messages take this much.
+	maxBroadcastBytes = 16 << 20
 )
 
 // broadcast reads by position, and keeps its place and its retries in memory.
 type broadcast struct {
 	consumption
 	positions []*pb.Position      // nil until it has begun
-	room      *semaphore.Weighted // of maxHeldBytes; reading waits for it
 
 	mu      sync.Mutex
-	offered sync.Cond
+	offered, drained sync.Cond
+	heldBytes int
 	ready   []task
 	// behind has a list, which may be empty, for each key that has a message ready, running or to be retried.
 	behind map[orderKey][]task
@@ -35,7 +36,7 @@ type broadcast struct {
 type task struct {
 	*Delivery
 	key   orderKey
-	bytes int64
+	bytes int
 	tries int
 }
 
@@ -45,8 +46,8 @@ type orderKey struct {
 }
 
 func newBroadcast(base consumption) *broadcast {
-	b := &broadcast{consumption: base, room: semaphore.NewWeighted(maxHeldBytes), behind: map[orderKey][]task{}}
-	b.offered.L, b.From = &b.mu, cmp.Or(b.From, FromLast())
+	b := &broadcast{consumption: base, behind: map[orderKey][]task{}}
+	b.offered.L, b.drained.L, b.From = &b.mu, &b.mu, cmp.Or(b.From, FromLast())
 	return b
 }
 
@@ -55,8 +56,14 @@ func (b *broadcast) run(stop context.CancelFunc) error {
 	for range b.Concurrency {
 		workers.Go(b.work)
 	}
+	context.AfterFunc(b.running, func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.offered.Broadcast()
+		b.drained.Broadcast()
+	})
 	var refusal error
-	for refusal == nil && b.running.Err() == nil {
+	for refusal == nil && b.awaitRoom() {
 		err := b.nodes.call(b.running, b.read)
 		if errors.Is(err, ErrNotFound) { // all that the topic will have is new
 			b.positions, b.From = nil, FromFirst()
@@ -66,11 +73,18 @@ func (b *broadcast) run(stop context.CancelFunc) error {
 		}
 	}
 	stop()
-	b.mu.Lock()
-	b.offered.Broadcast()
-	b.mu.Unlock()
 	workers.Wait()
 	return refusal
+}
+
+// awaitRoom reports false at a stop.
+func (b *broadcast) awaitRoom() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for b.heldBytes >= maxBroadcastBytes && b.running.Err() == nil {
+		b.drained.Wait()
+	}
+	return b.running.Err() == nil
 }
 
 func (b *broadcast) read(ctx context.Context, n *node) error {
@@ -100,18 +114,13 @@ func (b *broadcast) read(ctx context.Context, n *node) error {
 }
 
 func (b *broadcast) offer(deliveries []Delivery) {
-	tasks, total := make([]task, len(deliveries)), int64(0)
-	for i := range deliveries {
-		d := &deliveries[i]
-		tasks[i] = task{Delivery: d, key: orderKey{d.Queue, d.Key}, bytes: min(int64(d.heldBytes()), maxHeldBytes-total)}
-		total += tasks[i].bytes
-	}
-	if b.room.Acquire(b.running, total) != nil {
-		return
-	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for _, t := range tasks {
+	b.ready = slices.Grow(b.ready, len(deliveries))
+	for i := range deliveries {
+		d := &deliveries[i]
+		t := task{Delivery: d, key: orderKey{d.Queue, d.Key}, bytes: d.heldBytes()}
+		b.heldBytes += t.bytes
 		if b.Ordered {
 			if line, busy := b.behind[t.key]; busy {
 				b.behind[t.key] = append(line, t)
@@ -131,9 +140,11 @@ func (b *broadcast) makeReady(t task) {
 
 // next lets the key of a finished task, unless that is zero, go on. It reports false at a stop.
 func (b *broadcast) next(finished task) (t task, _ bool) {
-	b.room.Release(finished.bytes)
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	if b.heldBytes -= finished.bytes; b.heldBytes < maxBroadcastBytes {
+		b.drained.Signal()
+	}
 	if b.Ordered && finished.Delivery != nil {
 		if line := b.behind[finished.key]; len(line) > 0 {
 			b.makeReady(line[0])

@@ -20,6 +20,9 @@ const (
 	// With fewer than this ahead, each finished message may call for another.
 	fewAhead = 256
 
+	// It asks for no more while the messages that it has not reported take this much.
+	maxHeldBytes = 64 << 20
+
 	longestTick = 100 * time.Millisecond
 	// farewellTimeout is how long a member that stops tries to deliver its last acks.
 	farewellTimeout = 5 * time.Second

@@ -27,8 +27,11 @@ type consumeRig struct {
 	deadLetters api.DeadLetterServiceClient
 }
 
-func newConsumeRig(t testing.TB) *consumeRig {
-	r := &consumeRig{t: t, broker: embedded.StartTestWith(t, embedded.Options{Logger: slog.New(slog.DiscardHandler)})}
+func newConsumeRig(t testing.TB) *consumeRig { return newConsumeRigWith(t, embedded.Options{}) }
+
+func newConsumeRigWith(t testing.TB, options embedded.Options) *consumeRig {
+	options.Logger = slog.New(slog.DiscardHandler)
+	r := &consumeRig{t: t, broker: embedded.StartTestWith(t, options)}
 	base, web := "http://"+r.broker.Address(), &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
 	r.groups, r.deadLetters = api.NewGroupServiceClient(web, base), api.NewDeadLetterServiceClient(web, base)
 	r.Client = r.connect(r.broker.Address())

@@ -50,11 +50,11 @@ func (*service) ChangeLeases(ctx context.Context, request *pb.ChangeLeasesReques
 	if err := callOf(ctx).take(total * leaseChangeBytes); err != nil {
 		return nil, err
 	}
-	changes := make([]broker.LeaseChange, 0, total)
+	var changes []broker.LeaseChange
 	for i := range asked {
 		changes = asked[i].appendEach(changes)
 	}
-	refused, err := refusals(asked, changes, session.ChangeLeasesAndWait(ctx, group, changes))
+	refused, err := refusals(asked, session.ChangeLeasesAndWait(ctx, group, changes))
 	for _, token := range request.GetLostTokens() {
 		if err == nil {
 			err = session.UnsendLeases(ctx, group, topic, token)
@@ -125,36 +125,37 @@ func (c *askedChange) setRetry(group *catalog.Group, attempt int, wait time.Dura
 
 func (c *askedChange) appendEach(changes []broker.LeaseChange) []broker.LeaseChange {
 	for pair := range slices.Chunk(c.ranges, 2) {
-		for c.Offset = pair[0]; c.Offset < pair[1]; c.Offset++ {
-			changes = append(changes, c.LeaseChange)
-		}
+		c.Offset, c.Further = pair[0], uint32(pair[1]-pair[0]-1)
+		changes = append(changes, c.LeaseChange)
 	}
 	return changes
 }
 
 // refusals returns an error if some outcome is in doubt, so that the caller repeats them all.
-func refusals(asked []askedChange, changes []broker.LeaseChange, outcomes []error) (refused []*pb.Refusal, _ error) {
+func refusals(asked []askedChange, outcomes []error) (refused []*pb.Refusal, _ error) {
 	for index := range asked {
-		count, first := asked[index].count, len(refused)
-		if count == 0 {
+		expired, settled := pb.Refusal{Reason: pb.Refusal_REASON_EXPIRED}, pb.Refusal{Reason: pb.Refusal_REASON_SETTLED}
+		for pair := range slices.Chunk(asked[index].ranges, 2) {
+			for offset := pair[0]; offset < pair[1]; offset, outcomes = offset+1, outcomes[1:] {
+				switch err := outcomes[0]; {
+				case err == nil:
+				case errors.Is(err, broker.ErrSpentLease):
+					settled.Offsets = append(settled.Offsets, offset)
+				case errors.Is(err, broker.ErrStaleLease):
+					expired.Offsets = append(expired.Offsets, offset)
+				default:
+					return nil, err
+				}
+			}
+		}
+		for _, r := range [...]*pb.Refusal{&expired, &settled} {
+			if len(r.Offsets) > 0 {
+				refused = append(refused, &pb.Refusal{Index: int32(index), Reason: r.Reason, Offsets: r.Offsets})
+			}
+		}
+		if asked[index].count == 0 {
 			refused = append(refused, &pb.Refusal{Index: int32(index), Reason: pb.Refusal_REASON_INVALID})
 		}
-		for i, err := range outcomes[:count] {
-			reason := pb.Refusal_REASON_EXPIRED
-			if err == nil {
-				continue
-			} else if errors.Is(err, broker.ErrSpentLease) {
-				reason = pb.Refusal_REASON_SETTLED
-			} else if !errors.Is(err, broker.ErrStaleLease) {
-				return nil, err
-			}
-			at := first + slices.IndexFunc(refused[first:], func(r *pb.Refusal) bool { return r.GetReason() == reason })
-			if at < first {
-				at, refused = len(refused), append(refused, &pb.Refusal{Index: int32(index), Reason: reason})
-			}
-			refused[at].Offsets = append(refused[at].Offsets, changes[i].Offset)
-		}
-		changes, outcomes = changes[count:], outcomes[count:]
 	}
 	return refused, nil
 }

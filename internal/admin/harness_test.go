@@ -26,6 +26,7 @@ type fixture struct {
 	url      string
 	groups   plaitmqv1connect.GroupServiceClient
 	messages plaitmqv1connect.MessageServiceClient
+	leases   plaitmqv1connect.LeaseServiceClient
 }
 
 func newFixture(t *testing.T, changes ...func(*Options, *limits)) *fixture {
@@ -49,6 +50,7 @@ func newFixture(t *testing.T, changes ...func(*Options, *limits)) *fixture {
 	transport.Protocols.SetUnencryptedHTTP2(true)
 	f.groups = plaitmqv1connect.NewGroupServiceClient(&http.Client{Transport: transport}, f.url, connect.WithGRPC())
 	f.messages = plaitmqv1connect.NewMessageServiceClient(&http.Client{Transport: transport}, f.url, connect.WithGRPC())
+	f.leases = plaitmqv1connect.NewLeaseServiceClient(&http.Client{Transport: transport}, f.url, connect.WithGRPC())
 	t.Cleanup(func() {
 		transport.CloseIdleConnections()
 		if err := f.server.Close(); err != nil {

@@ -83,7 +83,7 @@ func newPoll(ctx context.Context, asked *pb.ReceiveRequest) (*poll, error) {
 		}
 	}
 	p := &poll{call: callOf(ctx), asked: asked, deadline: time.Now().Add(wait)}
-	p.request = broker.LeaseRequest{Retries: true, MaxCount: max(count, 1), MaxBytes: answerBytes, For: lease, MaxRetries: -1, Token: asked.GetToken()}
+	p.request = broker.LeaseRequest{Retries: true, Compact: true, MaxCount: max(count, 1), MaxBytes: answerBytes, For: lease, MaxRetries: -1, Token: asked.GetToken()}
 	if asked.GetFrom().GetLast() {
 		p.request.From = broker.FromLast
 	}

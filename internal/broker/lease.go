@@ -42,6 +42,8 @@ type LeaseRequest struct {
 	// FIFO lends each key to one consumer at a time, from its first unsettled message on. An answer may
 	// have several messages of a key, and unless OneKey several keys.
 	FIFO, OneKey bool
+	// Compact prefers more keys to messages that lie far apart, for a consumer that handles keys side by side.
+	Compact bool
 	// Whole returns records as they were stored, and goes with no filter. RoundUp then
 	// goes past MaxCount to the end of the last one, unless FIFO.
 	Whole, RoundUp bool

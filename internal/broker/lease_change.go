@@ -47,8 +47,10 @@ var leaseActions = [...]shardpb.LeaseChange_Action{
 type LeaseChange struct {
 	Queue  Queue
 	Offset int64
-	Token  uint32
-	Action LeaseAction
+	// Further is how many of the following offsets it is for too. Each has an outcome of its own.
+	Further uint32
+	Token   uint32
+	Action  LeaseAction
 	// These two are for RenewLease. A NewToken of 0 keeps the old one.
 	For      time.Duration
 	NewToken uint32
@@ -76,19 +78,23 @@ type leaseCommand struct {
 }
 
 type leaseItem struct {
-	at     int
-	action LeaseAction
+	at       int
+	outcomes []error
+	action   LeaseAction
 }
 
 // ChangeLeases does not block, and borrows changes. done runs once, when they are durable, with an
 // error or nil for each. It must not block or call the broker.
 func (s *Session) ChangeLeases(g *catalog.Group, changes []LeaseChange, done func([]error)) {
-	b, outcomes, nowMs := s.b, make([]error, len(changes)), s.b.Now().UnixMilli()
-	receipts := make([]shardpb.LeaseChange_Receipt, len(changes))
+	b, outcomes, nowMs, next := s.b, make([]error, countLeases(changes)), s.b.Now().UnixMilli(), 0
+	var receipts receiptList
 	var commands []leaseCommand
 	for i := range changes {
 		change := &changes[i]
-		if outcomes[i] = errors.Join(change.Queue.check(), checkLeaseTime(change.For)); outcomes[i] != nil {
+		own := outcomes[next:][:1+change.Further]
+		next += len(own)
+		if err := errors.Join(change.Queue.check(), checkLeaseTime(change.For)); err != nil {
+			copy(own, slices.Repeat([]error{err}, len(own)))
 			continue
 		}
 		in := b.shardOf(change.Queue)
@@ -100,9 +106,8 @@ func (s *Session) ChangeLeases(g *catalog.Group, changes []LeaseChange, done fun
 		if len(c.items) == 0 || !change.isLike(&changes[c.items[len(c.items)-1].at]) {
 			c.changes = append(c.changes, change.begin(g, nowMs))
 		}
-		last := c.changes[len(c.changes)-1]
-		receipts[i].Offset, receipts[i].Token = change.Offset, change.Token
-		last.Receipts, c.items = append(last.Receipts, &receipts[i]), append(c.items, leaseItem{i, change.Action})
+		receipts.add(change.Offset, receiptTerms{token: change.Token}, c.changes[len(c.changes)-1]).Further += change.Further
+		c.items = append(c.items, leaseItem{i, own, change.Action})
 	}
 	if len(commands) == 0 {
 		done(outcomes)
@@ -110,10 +115,13 @@ func (s *Session) ChangeLeases(g *catalog.Group, changes []LeaseChange, done fun
 	var answered atomic.Int32
 	for _, c := range commands {
 		c.in.Submit(shard.Leases(c.changes...), func(results []int64, err error) {
-			for i, item := range c.items {
-				if outcomes[item.at] = err; err == nil {
-					outcomes[item.at] = b.lending.outcomeOf(item.action, results[i])
+			for _, item := range c.items {
+				if err != nil {
+					copy(item.outcomes, slices.Repeat([]error{err}, len(item.outcomes)))
+					continue
 				}
+				b.lending.explain(item, results)
+				results = results[len(item.outcomes):]
 			}
 			if int(answered.Add(1)) == len(commands) {
 				done(outcomes)
@@ -139,24 +147,36 @@ func (c *LeaseChange) begin(g *catalog.Group, nowMs int64) *shardpb.LeaseChange 
 	return change
 }
 
-// outcomeOf also counts it.
-func (l *lending) outcomeOf(action LeaseAction, result int64) error {
-	switch {
-	case result != 0:
-		if l.stale.Add(1); result == shard.SpentReceipt {
-			return ErrSpentLease
+// explain turns the first results into an item's outcomes, and counts them.
+func (l *lending) explain(item leaseItem, results []int64) {
+	var made uint64
+	for i := range item.outcomes {
+		switch results[i] {
+		case 0:
+			made++
+		case shard.SpentReceipt:
+			item.outcomes[i] = ErrSpentLease
+		default:
+			item.outcomes[i] = ErrStaleLease
 		}
-		return ErrStaleLease
-	case action == AckLease:
-		l.ended[Ack].Add(1)
-	case action == RejectLease:
-		l.ended[Reject].Add(1)
-	case action == RenewLease:
-		l.renewed.Add(1)
-	default:
-		l.ended[Requeue].Add(1)
 	}
-	return nil
+	switch l.stale.Add(uint64(len(item.outcomes)) - made); item.action {
+	case AckLease:
+		l.ended[Ack].Add(made)
+	case RejectLease:
+		l.ended[Reject].Add(made)
+	case RenewLease:
+		l.renewed.Add(made)
+	default:
+		l.ended[Requeue].Add(made)
+	}
+}
+
+func countLeases(changes []LeaseChange) (count int) {
+	for i := range changes {
+		count += 1 + int(changes[i].Further)
+	}
+	return count
 }
 
 // ChangeLeasesAndWait is ChangeLeases for a caller that can block.
@@ -167,7 +187,7 @@ func (s *Session) ChangeLeasesAndWait(ctx context.Context, g *catalog.Group, cha
 	case outcomes := <-answer:
 		return outcomes
 	case <-ctx.Done():
-		return slices.Repeat([]error{fmt.Errorf("%w: %w", ErrOutcomeUnknown, ctx.Err())}, len(changes))
+		return slices.Repeat([]error{fmt.Errorf("%w: %w", ErrOutcomeUnknown, ctx.Err())}, countLeases(changes))
 	}
 }
 

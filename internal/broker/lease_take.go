@@ -16,6 +16,9 @@ import (
 // One command settles no more than about so many messages that a filter leaves out.
 const maxPicked = 8192
 
+// A Compact answer is read from about so many times its own messages, and so leaves most keys to others.
+const compactReach, leastReach, mostReach = 4, 256, 2 * MaxLeaseCount
+
 // fate is what becomes of a message that was picked.
 type fate uint8
 
@@ -29,6 +32,9 @@ const (
 func (l *leasing) takeFrom(ctx context.Context, share *leaseShare) (found bool, err error) {
 	pick := shard.Pick{
 		Group: l.Group.ID, Queues: share.places, Holder: rand.Uint64(), MaxCount: l.MaxCount, MaxReturns: l.maxReturns, FIFO: l.FIFO, OneKey: l.OneKey,
+	}
+	if l.Compact {
+		pick.Reach = min(max(compactReach*int64(l.MaxCount), leastReach), mostReach)
 	}
 	var settles, lends []*shardpb.LeaseChange
 	for total, again := 0, true; again && err == nil; pick.MaxCount *= 2 {
@@ -170,17 +176,13 @@ func (l *leasing) decide(picked shard.Picked, fates []fate, from *message.Place)
 	lend = id.Change(shardpb.LeaseChange_LEND)
 	lend.Token, lend.ForMs = l.Token, l.For.Milliseconds()
 	var left []Bounds
-	receipts := make([]shardpb.LeaseChange_Receipt, 0, min(len(fates), len(l.into.Messages)))
-	lend.Receipts = make([]*shardpb.LeaseChange_Receipt, 0, cap(receipts))
+	var receipts receiptList
 	for i, fate := range fates {
 		switch m := &picked.Messages[i]; {
 		case fate == unwanted:
 			left = appendOffset(left, m.Offset)
 		case fate == wanted:
-			receipts = append(receipts, shardpb.LeaseChange_Receipt{
-				Offset: m.Offset, Attempts: m.Attempts, UntilMs: m.UntilMs, Behind: behindOf(picked.Messages, fates, i),
-			})
-			lend.Receipts = append(lend.Receipts, &receipts[len(receipts)-1])
+			receipts.add(m.Offset, receiptTerms{attempts: m.Attempts, untilMs: m.UntilMs, behind: behindOf(picked.Messages, fates, i)}, lend)
 		case m.Behind == 0: // this request must not pick it again and again
 			from.Offset = max(from.Offset, m.Offset+1)
 		}
@@ -248,4 +250,27 @@ func (cameFrom) List() []string { return nil }
 func (queues cameFrom) Wants(m filter.Message) bool {
 	origin := m.Property(rocketmq.PropertyRetryTopic)
 	return slices.ContainsFunc(queues, func(q Queue) bool { return q.Topic.Name == string(origin) })
+}
+
+// receiptList makes a command's receipts, of which neighbours on the same terms share one.
+type receiptList struct{ room []shardpb.LeaseChange_Receipt }
+
+type receiptTerms struct {
+	attempts, token uint32
+	untilMs, behind int64
+}
+
+func (r *receiptList) add(offset int64, terms receiptTerms, to *shardpb.LeaseChange) *shardpb.LeaseChange_Receipt {
+	if count := len(to.Receipts); count > 0 && terms.behind == 0 {
+		if last := to.Receipts[count-1]; last.Offset+int64(last.Further)+1 == offset &&
+			terms == (receiptTerms{last.Attempts, last.Token, last.UntilMs, last.Behind}) {
+			last.Further++
+			return last
+		}
+	}
+	r.room = append(withRoom(r.room, 1), shardpb.LeaseChange_Receipt{
+		Offset: offset, Attempts: terms.attempts, UntilMs: terms.untilMs, Behind: terms.behind, Token: terms.token,
+	})
+	to.Receipts = append(to.Receipts, &r.room[len(r.room)-1])
+	return &r.room[len(r.room)-1]
 }

@@ -63,7 +63,7 @@ type ReadResult struct {
 }
 
 const (
-	maxPooledReadBytes = 1 << 20
+	maxPooledReadBytes = 4 << 20
 	// A filtered read that has room for more goes on for this many steps, or this long.
 	maxSearchSteps = 8
 	maxSearchTime  = 5 * time.Millisecond

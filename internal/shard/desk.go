@@ -8,8 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/google/btree"
-
 	"github.com/plaitmq/plaitmq/internal/replica"
 	"github.com/plaitmq/plaitmq/internal/shard/shardpb"
 )
@@ -62,7 +60,7 @@ type desk struct {
 	nextDeadlineMs         int64
 	condemned              [reasons]OffsetSet // and not yet logged
 	leaving                int64              // that were condemned, and are on their way to the log
-	timers                 *btree.BTreeG[timer]
+	timers                 timers
 	freed                  []int64   // from their timers
 	keys                   *keyOrder // nil unless ByKey
 	reserved               reservations
@@ -182,7 +180,7 @@ func (d *desk) takeOver() {
 	for run := range d.l.doomed.All() {
 		d.take(run)
 	}
-	for offset, a := range d.l.attempts {
+	for offset, a := range d.l.attempts.all {
 		d.take(single(offset))
 		d.retime(offset, 0, a.untilMs)
 		d.putBack(offset)
@@ -293,8 +291,8 @@ func (d *desk) take(within Bounds) {
 
 // putBack finds the place of a message that nobody holds any more.
 func (d *desk) putBack(offset int64) {
-	switch a := d.l.attempts[offset]; {
-	case !d.l.open.has(offset) || d.l.doomed.has(offset) || d.ready.has(offset) || d.isTimed(offset, a.untilMs) || d.keys.isWaiting(offset):
+	switch a := d.l.attempts.get(offset); {
+	case d.timers.has(offset, a.untilMs) || !d.l.open.has(offset) || d.l.doomed.has(offset) || d.ready.has(offset) || d.keys.isWaiting(offset):
 	case d.MaxReturns != NoLimit && int64(a.count) > d.MaxReturns && !a.acked:
 		d.condemn(single(offset), ReturnedTooOften)
 	default:

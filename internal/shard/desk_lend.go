@@ -42,7 +42,7 @@ func (d *desk) lend(nowMs int64) {
 }
 
 func (d *desk) hasRoom() bool {
-	return d.timedLoans() < maxTimedLoans && len(d.l.dooms) < maxRejectedDooms
+	return d.timers.count < maxTimedLoans && len(d.l.dooms) < maxRejectedDooms
 }
 
 func (d *desk) mayServe(seat *Seat) bool {
@@ -86,12 +86,12 @@ func (d *desk) lendRun(seat *Seat) bool {
 	d.take(run)
 	seat.held.Add(run)
 	seat.credit, lane.sent = seat.credit-(run.End-run.Start), max(lane.sent, run.End)
-	if len(d.l.attempts) == 0 && run.Start >= lane.doubtful {
+	if d.l.attempts.count == 0 && run.Start >= lane.doubtful {
 		seat.grant(Grant{Bounds: run})
 		return true
 	}
 	for offset := run.Start; offset < run.End; offset++ {
-		seat.grant(Grant{single(offset), d.l.attempts[offset].count, offset < lane.doubtful})
+		seat.grant(Grant{single(offset), d.l.attempts.get(offset).count, offset < lane.doubtful})
 	}
 	return true
 }

@@ -1,7 +1,5 @@
 package shard
 
-import "github.com/google/btree"
-
 const (
 	// One dispatch reads no more pages for expiry, so that a million deadlines do not hold up the shard.
 	maxExpiringPages = 32
@@ -108,53 +106,5 @@ func (d *desk) arrived(r record) {
 	}
 	if use(&d.reserved.messages, int64(r.count())); r.has(flagTerms) {
 		use(&d.reserved.bytes, int64(r.count())*int64(r.terms().BodyBytes))
-	}
-}
-
-// timer is the end of a timed loan.
-type timer struct{ untilMs, offset int64 }
-
-func (t timer) before(other timer) bool {
-	return t.untilMs < other.untilMs || t.untilMs == other.untilMs && t.offset < other.offset
-}
-
-func (d *desk) timedLoans() int {
-	if d.timers == nil {
-		return 0
-	}
-	return d.timers.Len()
-}
-
-func (d *desk) isTimed(offset, untilMs int64) bool {
-	return untilMs != 0 && d.timers != nil && d.timers.Has(timer{untilMs, offset})
-}
-
-// retime follows a change to the time until which a message is hidden. 0 is none.
-func (d *desk) retime(offset, fromMs, toMs int64) {
-	if d == nil || fromMs == 0 && toMs == 0 {
-		return
-	} else if d.timers == nil {
-		d.timers = btree.NewG(32, timer.before)
-	}
-	_, wasTimed := d.timers.Delete(timer{fromMs, offset})
-	if toMs != 0 {
-		d.take(single(offset))
-		d.timers.ReplaceOrInsert(timer{toMs, offset})
-	} else if wasTimed { // the next dispatch finds out what has become of it
-		d.freed = append(d.freed, offset)
-	}
-}
-
-func (d *desk) wakeTimers(nowMs int64) {
-	for _, offset := range d.freed {
-		d.putBack(offset)
-	}
-	for d.freed = d.freed[:0]; d.timedLoans() > 0; {
-		if first, _ := d.timers.Min(); first.untilMs > nowMs {
-			d.schedule(first.untilMs)
-			return
-		}
-		first, _ := d.timers.DeleteMin()
-		d.putBack(first.offset)
 	}
 }

@@ -29,6 +29,8 @@ type Pick struct {
 	MaxReturns int64
 	// A FIFO pick has as few keys as it can, and with OneKey no more than one.
 	FIFO, OneKey bool
+	// Reach, unless 0, is how many offsets the messages of one key may span.
+	Reach int64
 
 	Picked []Picked
 	// Unbegun are the queues in which the group has no cursor.
@@ -89,7 +91,7 @@ func (q *Pick) take(s *state) (missing []*shardpb.LeaseChange, _ error) {
 			if d.MaxReturns = q.MaxReturns; q.FIFO {
 				d.orderedAtMs = nowMs
 			}
-			if picked := d.pick(q.Holder, from.Offset, left, q.OneKey, nowMs); len(picked) > 0 {
+			if picked := d.pick(q, from.Offset, left, nowMs); len(picked) > 0 {
 				q.Picked, left = append(q.Picked, Picked{from.Queue, picked}), left-len(picked)
 			}
 			if left == 0 || q.OneKey && d.keys != nil && len(q.Picked) > 0 {
@@ -104,19 +106,19 @@ func (d *desk) canPick(from, nowMs int64) bool {
 	return d.readyCount > 0 && d.hasRoom() && nowMs >= d.lendsFromMs && d.ready.next(from) < d.seen
 }
 
-func (d *desk) pick(holder uint64, from int64, count int, oneKey bool, nowMs int64) (picked []PickedMessage) {
+func (d *desk) pick(q *Pick, from int64, count int, nowMs int64) (picked []PickedMessage) {
 	if d.wakeTimers(nowMs); !d.canPick(from, nowMs) {
 		return nil
 	}
-	seat := d.seats[holder]
+	seat := d.seats[q.Holder]
 	if seat == nil {
-		seat = &Seat{Claim: Claim{Holder: holder}, lostAtMs: nowMs}
-		d.seats[holder], d.picks = seat, append(d.picks, seat)
+		seat = &Seat{Claim: Claim{Holder: q.Holder}, lostAtMs: nowMs}
+		d.seats[q.Holder], d.picks = seat, append(d.picks, seat)
 		d.schedule(nowMs + pickMs)
 	}
-	picked = make([]PickedMessage, 0, min(count, 64))
+	picked = make([]PickedMessage, 0, min(count, max(int(d.readyCount), 64)))
 	add := func(offset, behind int64) {
-		a := d.l.attempts[offset]
+		a := d.l.attempts.get(offset)
 		picked = append(picked, PickedMessage{Offset: offset, UntilMs: a.untilMs, Behind: behind, Attempts: a.count})
 	}
 	for run := range d.ready.Runs(Bounds{from, d.seen}) {
@@ -125,14 +127,14 @@ func (d *desk) pick(holder uint64, from int64, count int, oneKey bool, nowMs int
 			add(offset, 0)
 			front := offset
 			for _, next := range d.keys.behind(offset) {
-				if len(picked) == count || d.isTimed(next, d.l.attempts[next].untilMs) || d.l.doomed.has(next) {
+				if len(picked) == count || q.Reach > 0 && next-offset >= q.Reach || d.timers.has(next, d.l.attempts.get(next).untilMs) || d.l.doomed.has(next) {
 					break
 				}
 				add(next, front+1)
 				front = next
 				seat.held.Add(single(next))
 			}
-			if oneKey && d.keys != nil {
+			if q.OneKey && d.keys != nil {
 				count = len(picked)
 			}
 		}

@@ -171,7 +171,7 @@ func (s *Shard) Doomed(id LedgerID, limit int) (doomed []Doomed) {
 			if len(doomed) == limit {
 				return
 			} else if d.l.doomed.has(m.offset) {
-				doomed = append(doomed, Doomed{m.offset, m.reason, d.l.attempts[m.offset].count, message.Ticket{Source: id.Queue, Number: m.ticket, Floor: d.l.dooms[0].ticket}})
+				doomed = append(doomed, Doomed{m.offset, m.reason, d.l.attempts.get(m.offset).count, message.Ticket{Source: id.Queue, Number: m.ticket, Floor: d.l.dooms[0].ticket}})
 			}
 		}
 	})

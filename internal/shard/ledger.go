@@ -1,7 +1,6 @@
 package shard
 
 import (
-	"maps"
 	"slices"
 
 	"github.com/plaitmq/plaitmq/internal/message"
@@ -41,7 +40,7 @@ type ledger struct {
 	LedgerID
 	open     OffsetSet // unsettled, or yet to come
 	floor    int64     // the first of those, and the group's cursor
-	attempts map[int64]attempt
+	attempts attempts
 	// dooms is by ticket. All but the first may have been settled.
 	dooms      []doom
 	doomed     OffsetSet
@@ -95,7 +94,7 @@ func (s *state) changeLedger(id LedgerID) (*ledger, *queue) {
 	}
 	l := q.ledger(id.Group)
 	if l == nil {
-		l = &ledger{LedgerID: id, floor: q.start, attempts: map[int64]attempt{}, marks: &shardpb.LeaseMarks{}}
+		l = &ledger{LedgerID: id, floor: q.start, marks: &shardpb.LeaseMarks{}}
 		if r := s.readers[id.Group][id.Queue]; r != nil {
 			l.floor = max(r.Offset, q.start)
 			r.Offset, r.Exists = l.floor, true
@@ -203,29 +202,24 @@ func (s *state) settleRun(l *ledger, q *queue, run Bounds) {
 // forgetAttempts returns the messages whose acks waited only for those of the run.
 func (l *ledger) forgetAttempts(run Bounds) (acked []int64) {
 	forget := func(offset int64) {
-		a, tried := l.attempts[offset]
-		if !tried {
+		a := l.attempts.get(offset)
+		if a == (attempt{}) {
 			return
 		} else if l.leaveChain(offset, a) && !run.has(a.next-1) {
 			acked = append(acked, a.next-1)
 		}
 		l.setAttempt(offset, attempt{})
 	}
-	if int64(len(l.attempts)) >= run.End-run.Start {
+	if int64(l.attempts.count) >= run.End-run.Start {
 		for offset := run.Start; offset < run.End; offset++ {
 			forget(offset)
 		}
 		return acked
 	}
-	var within []int64
-	for offset := range l.attempts {
+	for offset := range l.attempts.all { // a chain is left from its front
 		if run.has(offset) {
-			within = append(within, offset)
+			forget(offset)
 		}
-	}
-	slices.Sort(within) // a chain is left from its front
-	for _, offset := range within {
-		forget(offset)
 	}
 	return acked
 }
@@ -233,18 +227,12 @@ func (l *ledger) forgetAttempts(run Bounds) (acked []int64) {
 func (b Bounds) has(offset int64) bool { return b.Start <= offset && offset < b.End }
 
 func (l *ledger) setAttempt(offset int64, a attempt) {
-	l.desk.retime(offset, l.attempts[offset].untilMs, a.untilMs)
-	if a == (attempt{}) {
-		delete(l.attempts, offset)
-	} else {
-		l.attempts[offset] = a
-	}
+	l.desk.retime(offset, l.attempts.set(offset, a).untilMs, a.untilMs)
 }
 
 func (l *ledger) saved() *shardpb.LedgerState {
 	saved := &shardpb.LedgerState{Group: uint64(l.Group), OpenFrom: l.open.tailFrom, OpenBlocks: l.open.words(), LastTicket: l.lastTicket, Marks: l.marks}
-	for _, offset := range slices.Sorted(maps.Keys(l.attempts)) {
-		a := l.attempts[offset]
+	for offset, a := range l.attempts.all {
 		saved.Attempts = append(saved.Attempts, &shardpb.LedgerState_Attempt{
 			Offset: offset, Count: a.count, UntilMs: a.untilMs, Token: a.token, Behind: a.behind, Next: a.next, Acked: a.acked,
 		})
@@ -260,11 +248,11 @@ func (l *ledger) saved() *shardpb.LedgerState {
 func ledgerOf(queue message.QueueID, saved *shardpb.LedgerState) *ledger {
 	l := &ledger{
 		LedgerID: LedgerID{message.GroupID(saved.Group), queue}, open: offsetsOf(saved.OpenBlocks, saved.OpenFrom),
-		attempts: make(map[int64]attempt, len(saved.Attempts)), lastTicket: saved.LastTicket, marks: saved.Marks,
+		lastTicket: saved.LastTicket, marks: saved.Marks,
 	}
 	l.floor = l.open.next(0)
 	for _, a := range saved.Attempts {
-		l.attempts[a.Offset] = attempt{a.Count, a.Token, a.UntilMs, a.Behind, a.Next, a.Acked}
+		l.attempts.set(a.Offset, attempt{a.Count, a.Token, a.UntilMs, a.Behind, a.Next, a.Acked})
 	}
 	for _, d := range saved.Dooms {
 		l.dooms = append(l.dooms, doom{d.Offset, d.Ticket, Reason(d.Reason)})

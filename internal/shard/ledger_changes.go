@@ -75,7 +75,7 @@ func (l *ledger) changeOpen(change *shardpb.LeaseChange, offset, clockMs int64) 
 	if l.doomed.has(offset) {
 		return
 	}
-	switch a := l.attempts[offset]; change.Action {
+	switch a := l.attempts.get(offset); change.Action {
 	case shardpb.LeaseChange_RETURN:
 		l.setAttempt(offset, attempt{count: a.count + 1})
 	default:

@@ -31,7 +31,9 @@ func (s *state) changeTimed(id LedgerID, change *shardpb.LeaseChange) {
 		l, _ = s.changeLedger(id)
 	}
 	if l == nil {
-		s.result = append(s.result, slices.Repeat(Result{StaleReceipt}, len(change.Receipts))...)
+		for _, receipt := range change.Receipts {
+			s.result = append(s.result, slices.Repeat(Result{StaleReceipt}, 1+int(receipt.Further))...)
+		}
 		return
 	}
 	nowMs := s.clockMs
@@ -39,25 +41,12 @@ func (s *state) changeTimed(id LedgerID, change *shardpb.LeaseChange) {
 		nowMs = change.NowMs
 	}
 	for _, receipt := range change.Receipts {
-		result := int64(0)
-		switch offset := receipt.Offset; {
-		case offset < 0 || offset >= q.stable():
-			result = StaleReceipt
-		case !l.open.has(offset) || l.doomed.has(offset) || change.Action != shardpb.LeaseChange_LEND && l.attempts[offset].acked:
-			result = SpentReceipt
-		case change.Action == shardpb.LeaseChange_LEND:
-			result = l.lease(receipt, change.Token, nowMs+change.ForMs)
-		case l.attempts[offset].token != receipt.Token || l.attempts[offset].untilMs <= nowMs:
-			result = StaleReceipt
-		default:
-			s.changeLease(l, q, change, offset, nowMs)
-		}
-		s.result = append(s.result, result)
+		s.changeReceipt(l, q, change, receipt, nowMs)
 	}
 	if change.Action == shardpb.LeaseChange_LEND {
 		l.desk.endPick(change.Holder)
 	} else if change.Action != shardpb.LeaseChange_RENEW && change.Token != 0 {
-		for offset, a := range l.attempts {
+		for offset, a := range l.attempts.all {
 			if a.token == change.Token && a.untilMs > nowMs {
 				s.changeLease(l, q, change, offset, nowMs)
 			}
@@ -65,24 +54,59 @@ func (s *state) changeTimed(id LedgerID, change *shardpb.LeaseChange) {
 	}
 }
 
+func (s *state) changeReceipt(l *ledger, q *queue, change *shardpb.LeaseChange, receipt *shardpb.LeaseChange_Receipt, nowMs int64) {
+	// Acks of neighbours that are in no chain are settled in one step.
+	var acks Bounds
+	settleAcks := func() {
+		if acks.Start < acks.End {
+			s.settleRun(l, q, acks)
+		}
+		acks = Bounds{}
+	}
+	lends, stable := change.Action == shardpb.LeaseChange_LEND, q.stable()
+	for i := range 1 + int64(receipt.Further) {
+		offset, result := receipt.Offset+i, int64(0)
+		switch a := l.attempts.get(offset); {
+		case offset < 0 || offset >= stable:
+			result = StaleReceipt
+		case !l.open.has(offset) || l.doomed.has(offset) || !lends && a.acked:
+			result = SpentReceipt
+		case lends:
+			result = l.lease(offset, a, receipt, change.Token, nowMs+change.ForMs)
+		case a.token != receipt.Token || a.untilMs <= nowMs:
+			result = StaleReceipt
+		case change.Action == shardpb.LeaseChange_SETTLE && a.behind == 0 && a.next == 0:
+			if acks.End != offset {
+				settleAcks()
+				acks.Start = offset
+			}
+			acks.End = offset + 1
+		default:
+			settleAcks()
+			s.changeLease(l, q, change, offset, nowMs)
+		}
+		s.result = append(s.result, result)
+	}
+	settleAcks()
+}
+
 // lease needs the message to be as it was picked, and the one in front of it to have been leased just now.
-func (l *ledger) lease(receipt *shardpb.LeaseChange_Receipt, token uint32, untilMs int64) (result int64) {
-	was := l.attempts[receipt.Offset]
+func (l *ledger) lease(offset int64, was attempt, receipt *shardpb.LeaseChange_Receipt, token uint32, untilMs int64) (result int64) {
 	if was.count != receipt.Attempts || was.untilMs != receipt.UntilMs {
 		return StaleReceipt
 	}
 	count := was.count + 1
 	if receipt.Behind != 0 {
-		front := l.attempts[receipt.Behind-1]
+		front := l.attempts.get(receipt.Behind - 1)
 		if front.token != token || front.untilMs != untilMs {
 			return StaleReceipt
 		}
 		// Those behind a message that keeps failing must not use up their tries with it.
-		front.next, count = receipt.Offset+1, max(was.count, 1)
-		l.attempts[receipt.Behind-1] = front
+		front.next, count = offset+1, max(was.count, 1)
+		l.attempts.set(receipt.Behind-1, front)
 	}
-	l.putNextBehind(receipt.Offset, was, cutOff)
-	l.setAttempt(receipt.Offset, attempt{count: count, token: token, untilMs: untilMs, behind: receipt.Behind})
+	l.putNextBehind(offset, was, cutOff)
+	l.setAttempt(offset, attempt{count: count, token: token, untilMs: untilMs, behind: receipt.Behind})
 	return 0
 }
 
@@ -93,12 +117,12 @@ func (l *ledger) waitsInChain(a attempt) bool {
 
 // putNextBehind changes what the next message of a chain waits for, and reports whether it is acked.
 func (l *ledger) putNextBehind(offset int64, a attempt, behind int64) (acked bool) {
-	next := l.attempts[a.next-1]
+	next := l.attempts.get(a.next - 1)
 	if next.behind != offset+1 {
 		return false
 	}
 	next.behind = behind
-	l.attempts[a.next-1] = next
+	l.attempts.set(a.next-1, next)
 	return next.acked
 }
 
@@ -107,9 +131,9 @@ func (l *ledger) leaveChain(offset int64, a attempt) (nextCounts bool) {
 	if !l.waitsInChain(a) {
 		return a.next != 0 && l.putNextBehind(offset, a, 0)
 	}
-	if front := l.attempts[a.behind-1]; front.next == offset+1 {
+	if front := l.attempts.get(a.behind - 1); front.next == offset+1 {
 		front.next = a.next
-		l.attempts[a.behind-1] = front
+		l.attempts.set(a.behind-1, front)
 	}
 	l.putNextBehind(offset, a, a.behind)
 	return false
@@ -117,7 +141,7 @@ func (l *ledger) leaveChain(offset int64, a attempt) (nextCounts bool) {
 
 // changeLease is for a lease that is in force.
 func (s *state) changeLease(l *ledger, q *queue, change *shardpb.LeaseChange, offset, nowMs int64) {
-	a := l.attempts[offset]
+	a := l.attempts.get(offset)
 	switch change.Action {
 	case shardpb.LeaseChange_SETTLE:
 		if !l.waitsInChain(a) {
@@ -141,7 +165,7 @@ func (s *state) changeLease(l *ledger, q *queue, change *shardpb.LeaseChange, of
 }
 
 func (l *ledger) leased(nowMs int64) (count int64) {
-	for _, a := range l.attempts {
+	for _, a := range l.attempts.all {
 		if a.untilMs > nowMs {
 			count++
 		}

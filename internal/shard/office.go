@@ -162,9 +162,9 @@ func (d *desk) tend(chores *Chores, nowMs int64) {
 	if d.lendsFromMs > nowMs {
 		d.schedule(d.lendsFromMs)
 	}
-	if d.timedLoans() > 0 {
-		first, _ := d.timers.Min()
-		d.schedule(first.untilMs)
+	if d.timers.count > 0 {
+		_, untilMs := d.timers.first()
+		d.schedule(untilMs)
 	}
 	d.scheduleExpiry()
 }

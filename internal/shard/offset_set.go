@@ -5,7 +5,6 @@ import (
 	"math"
 	"math/bits"
 	"slices"
-	"sort"
 )
 
 const (
@@ -44,11 +43,26 @@ func (s *OffsetSet) tail() int64 {
 // IsEmpty reports whether the set has no member.
 func (s *OffsetSet) IsEmpty() bool { return len(s.blocks) == 0 && !s.hasTail }
 
-func (s *OffsetSet) has(offset int64) bool { return s.next(offset) == offset }
+func (s *OffsetSet) has(offset int64) bool {
+	if at := s.find(offset); at < len(s.blocks) && s.blocks[at].first <= offset {
+		if bit := uint64(offset - s.blocks[at].first); s.blocks[at].words[bit/64%blockWords]>>(bit%64)&1 != 0 {
+			return true
+		}
+	}
+	return offset >= s.tail()
+}
 
 // find returns the place of the first block that ends after an offset.
 func (s *OffsetSet) find(offset int64) int {
-	return sort.Search(len(s.blocks), func(i int) bool { return s.blocks[i].first+blockOffsets > offset })
+	low, high := 0, len(s.blocks)
+	for low < high {
+		if middle := int(uint(low+high) / 2); s.blocks[middle].first+blockOffsets > offset {
+			high = middle
+		} else {
+			low = middle + 1
+		}
+	}
+	return low
 }
 
 // scan returns the first offset, from one on, whose bit differs from that of flip, or else the block's end.

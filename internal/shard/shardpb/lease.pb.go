@@ -616,7 +616,9 @@ type LeaseChange_Receipt struct {
 	UntilMs  int64  `protobuf:"varint,3,opt,name=until_ms,json=untilMs,proto3" json:"until_ms,omitempty"`
 	Behind   int64  `protobuf:"varint,4,opt,name=behind,proto3" json:"behind,omitempty"`
 	// For the others: that of its lease.
-	Token         uint32 `protobuf:"fixed32,5,opt,name=token,proto3" json:"token,omitempty"`
+	Token uint32 `protobuf:"fixed32,5,opt,name=token,proto3" json:"token,omitempty"`
+	// It stands for so many more, alike but for their offsets, which follow. Each has its own answer.
+	Further       uint32 `protobuf:"varint,6,opt,name=further,proto3" json:"further,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -682,6 +684,13 @@ func (x *LeaseChange_Receipt) GetBehind() int64 {
 func (x *LeaseChange_Receipt) GetToken() uint32 {
 	if x != nil {
 		return x.Token
+	}
+	return 0
+}
+
+func (x *LeaseChange_Receipt) GetFurther() uint32 {
+	if x != nil {
+		return x.Further
 	}
 	return 0
 }
@@ -844,7 +853,7 @@ const file_internal_shard_shardpb_lease_proto_rawDesc = "" +
 	"\n" +
 	"\"internal/shard/shardpb/lease.proto\x12\rplaitmq.shard\">\n" +
 	"\x06Leases\x124\n" +
-	"\achanges\x18\x01 \x03(\v2\x1a.plaitmq.shard.LeaseChangeR\achanges\"\xed\x04\n" +
+	"\achanges\x18\x01 \x03(\v2\x1a.plaitmq.shard.LeaseChangeR\achanges\"\x87\x05\n" +
 	"\vLeaseChange\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\x04R\x05group\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\x04R\x05queue\x129\n" +
@@ -858,13 +867,14 @@ const file_internal_shard_shardpb_lease_proto_rawDesc = "" +
 	" \x01(\v2\x19.plaitmq.shard.LeaseMarksR\x05marks\x12\x15\n" +
 	"\x06now_ms\x18\v \x01(\x03R\x05nowMs\x12\x15\n" +
 	"\x06for_ms\x18\f \x01(\x03R\x05forMs\x12\x14\n" +
-	"\x05token\x18\r \x01(\aR\x05token\x1a\x86\x01\n" +
+	"\x05token\x18\r \x01(\aR\x05token\x1a\xa0\x01\n" +
 	"\aReceipt\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x1a\n" +
 	"\battempts\x18\x02 \x01(\rR\battempts\x12\x19\n" +
 	"\buntil_ms\x18\x03 \x01(\x03R\auntilMs\x12\x16\n" +
 	"\x06behind\x18\x04 \x01(\x03R\x06behind\x12\x14\n" +
-	"\x05token\x18\x05 \x01(\aR\x05token\"U\n" +
+	"\x05token\x18\x05 \x01(\aR\x05token\x12\x18\n" +
+	"\afurther\x18\x06 \x01(\rR\afurther\"U\n" +
 	"\x06Action\x12\n" +
 	"\n" +
 	"\x06SETTLE\x10\x00\x12\n" +
