@@ -23,12 +23,12 @@ const (
 // broadcast reads by position, and keeps its place and its retries in memory.
 type broadcast struct {
 	consumption
-	positions []*pb.Position      // nil until it has begun
+	positions []*pb.Position // nil until it has begun
 
-	mu      sync.Mutex
+	mu               sync.Mutex
 	offered, drained sync.Cond
-	heldBytes int
-	ready   []task
+	heldBytes        int
+	ready            []task
 	// behind has a list, which may be empty, for each key that has a message ready, running or to be retried.
 	behind map[orderKey][]task
 }

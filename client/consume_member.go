@@ -80,7 +80,7 @@ func (m *member) run(stop context.CancelFunc) error {
 			return m.refusal
 		} else if idle && farewell == nil {
 			farewell = time.AfterFunc(farewellTimeout, giveUp)
-			defer farewell.Stop() //nolint:gocritic // it is set once
+			defer farewell.Stop()
 		}
 		select {
 		case <-m.news:

@@ -83,9 +83,10 @@ func (r *consumeRig) consume(s client.Subscription, handler client.Handler) (sto
 }
 
 // watch consumes into a channel.
-func (r *consumeRig) watch(s client.Subscription) (_ <-chan *client.Delivery, stop func()) {
+func (r *consumeRig) watch(s client.Subscription) <-chan *client.Delivery {
 	seen := make(chan *client.Delivery, 10_000)
-	return seen, r.consume(s, func(_ context.Context, d *client.Delivery) error { seen <- d; return nil })
+	r.consume(s, func(_ context.Context, d *client.Delivery) error { seen <- d; return nil })
+	return seen
 }
 
 // awaitGroup polls, as the broker has no way to signal.

@@ -192,7 +192,7 @@ func TestAConsumerThatTurnsSlowGivesBackWhatItFetchedAhead(t *testing.T) {
 	expectTries(t, first, series("fast%d#1", 100)...)
 	r.send("k", series("slow%d", 50)...)
 	expectTries(t, first, "slow0#1")
-	second, _ := r.watch(client.Subscription{})
+	second := r.watch(client.Subscription{})
 	expectTries(t, second, series("slow%d#1", 50)[1:]...)
 }
 
@@ -221,15 +221,15 @@ func TestAStopFinishesWhatRunsAndGivesBackTheRestUntried(t *testing.T) {
 	})
 	expectTries(t, seen, "b#1")
 	stop()
-	rest, _ := r.watch(client.Subscription{})
+	rest := r.watch(client.Subscription{})
 	expectTries(t, rest, "b#1", "c#1")
 }
 
 func TestMembersWithDifferentFiltersLoseNothing(t *testing.T) {
 	t.Parallel()
 	r := newConsumeRig(t)
-	paid, _ := r.watch(client.Subscription{Tags: "paid"})
-	large, _ := r.watch(client.Subscription{Where: "amount > 100"})
+	paid := r.watch(client.Subscription{Tags: "paid"})
+	large := r.watch(client.Subscription{Where: "amount > 100"})
 	r.awaitMembers(2)
 	var messages []client.Message
 	for _, body := range series("%d", 30) {
@@ -254,7 +254,7 @@ func TestAConsumerCarriesOnThroughARestart(t *testing.T) {
 		<-finish
 		return nil
 	})
-	everything, _ := r.watch(client.Subscription{Broadcast: true, From: client.FromFirst()})
+	everything := r.watch(client.Subscription{Broadcast: true, From: client.FromFirst()})
 	r.send("", "before")
 	expectTries(t, seen, "before#1")
 	r.ok(r.broker.Stop())
@@ -305,7 +305,7 @@ func TestAnAnswerThatIsLostCostsNeitherATryNorTheLeasesTime(t *testing.T) {
 	}))
 	t.Cleanup(proxy.Close)
 	r.Client = r.connect(proxy.URL)
-	seen, _ := r.watch(client.Subscription{Lease: time.Hour})
+	seen := r.watch(client.Subscription{Lease: time.Hour})
 	expectTries(t, seen, "a#1", "b#1")
 }
 
@@ -315,7 +315,7 @@ func TestABroadcastReachesEveryConsumerAndRetriesInPlace(t *testing.T) {
 	r.send("k", "old")
 	time.Sleep(2 * time.Millisecond) // for a later time of storing
 	from := client.FromTime(time.Now())
-	plain, _ := r.watch(client.Subscription{Broadcast: true, From: from})
+	plain := r.watch(client.Subscription{Broadcast: true, From: from})
 	failing := make(chan *client.Delivery, 100)
 	r.consume(client.Subscription{Broadcast: true, Ordered: true, From: from}, func(_ context.Context, d *client.Delivery) error {
 		if failing <- d; string(d.Body) == "bad" {
@@ -328,7 +328,7 @@ func TestABroadcastReachesEveryConsumerAndRetriesInPlace(t *testing.T) {
 	for _, try := range []string{"bad#1", "bad#2", "bad#3", "bad#4", "good#1"} {
 		expectTries(t, failing, try)
 	}
-	group, _ := r.watch(client.Subscription{From: from})
+	group := r.watch(client.Subscription{From: from})
 	expectTries(t, group, "bad#1", "good#1")
 	r.awaitDone()
 }
