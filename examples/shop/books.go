@@ -20,7 +20,7 @@ var rules = []struct{ says, offenders string }{
 		WHERE NOT (state = 'closed' OR state = 'paid' AND id IN charges)`},
 	{"each customer has paid what the provider charged", `SELECT name FROM accounts WHERE name NOT IN ('sales', 'refunds')
 		AND -balance != (SELECT total(price) FROM orders WHERE customer = name AND id IN charges)`},
-	{"that money is in sales for a paid order, and in refunds for a closed one", `SELECT name FROM accounts WHERE name IN ('sales', 'refunds')
+	{"the money is in sales for a paid order, and in refunds for a closed one", `SELECT name FROM accounts WHERE name IN ('sales', 'refunds')
 		AND balance != (SELECT total(price) FROM orders WHERE id IN charges AND state = iif(name = 'sales', 'paid', 'closed'))`},
 	{"stock is down by the paid orders", `SELECT item FROM stock
 		WHERE opening - remaining != (SELECT count(*) FROM orders WHERE orders.item = stock.item AND state = 'paid')`},

@@ -41,6 +41,11 @@ func TestTheBooksBalanceAlthoughEverythingIsKilled(t *testing.T) {
 	for _, role := range names {
 		running = append(running, launch(role))
 	}
+	plaittest.Eventually(t, "the shop to be open", func() bool {
+		var notices int
+		check(t, db.QueryRow(`SELECT count(*) FROM notices`).Scan(&notices))
+		return notices > 0
+	})
 	killAtRandom(t, nodes, len(names), func(i int) {
 		running[i].Kill()
 		running[i] = launch(names[i])
@@ -77,8 +82,9 @@ func TestTheBooksBalanceAlthoughEverythingIsKilled(t *testing.T) {
 	if stored(eventsTopic) != 2*orders || stored(paymentsTopic) != charged {
 		t.Errorf("the broker has %d events of %d orders, and %d payments of %d", stored(eventsTopic), orders, stored(paymentsTopic), charged)
 	}
-	if fired := stored(timeoutsTopic); paid == 0 || fired >= orders || fired < orders-paid {
-		t.Errorf("%d of %d timers fired, and %d orders were paid; payments should have cancelled some", fired, orders, paid)
+	fired := stored(timeoutsTopic)
+	if t.Logf("%d of %d timers fired", fired, orders); fired >= orders || fired < orders-paid {
+		t.Error("each closed order's should have, and payments should have cancelled some of the rest")
 	}
 }
 

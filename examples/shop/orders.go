@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"encoding/json"
 	"errors"
-	"time"
 
 	"github.com/plaitmq/plaitmq/client"
 )
@@ -46,7 +45,7 @@ func (s *shop) place(ctx context.Context, tx *sql.Tx, id int) error {
 
 // playProvider stands in for a payment provider. Of five customers, one never pays, and one pays just as the time is up.
 func (s *shop) playProvider(ctx context.Context, tx *sql.Tx, id int) error {
-	var after time.Duration
+	after := s.payWithin / 10
 	switch id % 5 {
 	case 0:
 		return nil
