@@ -6,6 +6,7 @@
 //	go run ./bench backlog [flags]         one node with hundreds of millions of messages stored
 //	go run ./bench drain [flags]           one node with an AMQP queue of millions of messages
 //	go run ./bench wide [flags]            one node with 100,000 queues, and with 10,000 connections
+//	go run ./bench outbox [flags]          the relay, from PostgreSQL to one node
 //	go run ./bench peer rocketmq [flags]   run a real RocketMQ until interrupted
 //	go run ./bench peer kafka [flags]      run a real Kafka until interrupted
 //	go run ./bench peer rabbitmq [flags]   run a real RabbitMQ until interrupted
@@ -65,7 +66,7 @@ func run(ctx context.Context, args []string) error {
 }
 
 var commands = map[string]func(context.Context, suite.Options, []string) error{
-	"timers": measureTimers, "backlog": measureBacklog, "drain": measureDrain, "wide": measureWide,
+	"timers": measureTimers, "backlog": measureBacklog, "drain": measureDrain, "wide": measureWide, "outbox": measureOutbox,
 }
 
 func measure(ctx context.Context, o suite.Options, args []string) error {
@@ -177,6 +178,26 @@ func measureTimers(ctx context.Context, o suite.Options, args []string) error {
 		return err
 	}
 	figures, err := suite.RunTimers(ctx, o, sizes)
+	if len(figures) > 0 {
+		fmt.Print("\n", report.FigureTable(figures))
+	}
+	return err
+}
+
+func measureOutbox(ctx context.Context, o suite.Options, args []string) error {
+	var sizes suite.OutboxSizes
+	flags := flag.NewFlagSet("bench outbox", flag.ExitOnError)
+	flags.IntVar(&sizes.Rows, "count", 200_000, "rows that the relay finds in the table")
+	flags.IntVar(&sizes.Singles, "singles", 100, "rows that are then committed one at a time")
+	flags.IntVar(&sizes.Blocked, "blocked", 200_000, "failed and blocked rows, beside which it is all measured again")
+	flags.IntVar(&o.Rounds, "rounds", o.Rounds, "times that the table is filled and drained")
+	if os.Getuid() == 0 { // PostgreSQL then has its own account, which cannot reach root's cache directory
+		args = append([]string{"--data", "/var/tmp"}, args...)
+	}
+	if err := parseWithCommon(flags, &o, args); err != nil {
+		return err
+	}
+	figures, err := suite.RunOutbox(ctx, o, sizes)
 	if len(figures) > 0 {
 		fmt.Print("\n", report.FigureTable(figures))
 	}

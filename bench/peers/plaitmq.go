@@ -41,8 +41,13 @@ func (p *Plaitmq) With(flags ...string) *Plaitmq {
 
 // Command runs the command line against a server.
 func (p *Plaitmq) Command(ctx context.Context, server *Server, args ...string) error {
-	_, err := process.Run(p.command(ctx, append(args, "--server", server.Addresses[HTTP])...))
+	_, err := process.Run(p.Client(ctx, server, args...))
 	return err
+}
+
+// Client is a Command that is not started yet.
+func (p *Plaitmq) Client(ctx context.Context, server *Server, args ...string) *exec.Cmd {
+	return p.command(ctx, append(args, "--server", server.Addresses[HTTP])...)
 }
 
 func (p *Plaitmq) launch(ctx context.Context, server *Server) error {

@@ -79,6 +79,15 @@ func (p *Process) Await(ctx context.Context, text string, limit time.Duration) (
 	}
 }
 
+// Interrupt asks the process to stop, and waits for it.
+func (p *Process) Interrupt() error {
+	if err := (Group{p}).signal(syscall.SIGTERM); err != nil {
+		return err
+	}
+	<-p.exited
+	return nil
+}
+
 func (p *Process) logTail() string {
 	text, err := os.ReadFile(p.log)
 	if err != nil {

@@ -41,7 +41,7 @@ type pendingRun struct {
 	earlyCount int64
 	earlyFrom  time.Time
 	setRate    float64
-	figures    []report.Figure
+	figureList
 }
 
 // RunTimers measures lateness, a burst, memory and a restart with many timers pending. After an
@@ -50,17 +50,8 @@ func RunTimers(ctx context.Context, options Options, sizes TimerSizes) (_ []repo
 	if sizes.Pending < 1 || sizes.Burst < 1 || options.Duration < time.Second {
 		return nil, errors.New("--count and --burst must be above 0, and --duration at least 1s")
 	}
-	machine, err := describeMachine()
+	t, err := startAlone(ctx, options)
 	if err != nil {
-		return nil, err
-	}
-	t := &turn{runner: &runner{Options: options, began: time.Now()}, system: newSystems(options)[0], round: 1, seed: rand.Uint64(), length: options.Duration}
-	description, err := t.system.peer.Install(ctx)
-	if err != nil {
-		return nil, err
-	}
-	t.logf("%s; %s", machine, strings.Join(append([]string{description.Version}, description.Settings...), "; "))
-	if t.server, err = peers.Start(ctx, t.system.peer, options.DataDir); err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, t.server.Stop()) }()
@@ -82,7 +73,27 @@ func RunTimers(ctx context.Context, options Options, sizes TimerSizes) (_ []repo
 	return r.figures, err
 }
 
-func (r *pendingRun) note(title string, value float64, unit string, limit float64) {
+// startAlone starts one plaitmq, which the caller must stop.
+func startAlone(ctx context.Context, options Options) (*turn, error) {
+	machine, err := describeMachine()
+	if err != nil {
+		return nil, err
+	}
+	t := &turn{runner: &runner{Options: options, began: time.Now()}, system: newSystems(options)[0], round: 1, seed: rand.Uint64(), length: options.Duration}
+	description, err := t.system.peer.Install(ctx)
+	if err != nil {
+		return nil, err
+	}
+	t.logf("%s; %s", machine, strings.Join(append([]string{description.Version}, description.Settings...), "; "))
+	if t.server, err = peers.Start(ctx, t.system.peer, options.DataDir); err != nil {
+		return nil, err
+	}
+	return t, nil
+}
+
+type figureList struct{ figures []report.Figure }
+
+func (r *figureList) note(title string, value float64, unit string, limit float64) {
 	r.figures = append(r.figures, report.Figure{Title: title, Value: value, Unit: unit, Limit: limit})
 }
 

@@ -36,7 +36,7 @@ func (t *term) serveFresh(ctx context.Context) error {
 	if err != nil || len(rows) == 0 {
 		return err
 	}
-	t.idle, t.seen = false, t.seen+int64(len(rows))
+	t.idle = false
 	r, read := round{term: t}, len(rows)
 	rows = slices.DeleteFunc(rows, func(row row) bool {
 		lane := topicLane(row.topic)
@@ -129,7 +129,7 @@ func (r *round) claim(ctx context.Context, rows []row) (left int, err error) {
 			r.claims = append(r.claims, &c)
 		}
 	}
-	if len(r.claims) == 0 && r.edits.empty() {
+	if len(r.claims) == 0 && r.edits.count() == 0 {
 		return left, nil
 	}
 	r.state.claims = append(r.state.claims, r.claims...)
@@ -230,7 +230,8 @@ func (r *round) setAside(row *row) bool {
 
 func (r *round) fail(row *row, cause error) {
 	lane := keyLane(row)
-	r.blocked[lane], r.edits.failed = row.id, append(r.edits.failed, failure{row.id, lane, row.topic, cause})
+	r.blocked[lane] = row.id
+	r.edits.fail(row.id, lane, row.topic, cause)
 }
 
 // wasStored settles the send of a message that the Fallback kept.

@@ -115,8 +115,8 @@ func (t *term) release(ctx context.Context) error {
 	}
 	unfinished := slices.DeleteFunc(slices.Clone(lanes), func(lane int64) bool { return lane < last || blocked[lane] })
 	t.unblocked = append(unfinished, t.unblocked[len(lanes):]...)
-	for lane := range e.moved {
-		t.divert(lane)
+	for _, m := range e.moved {
+		t.divert(m.lane)
 	}
 	return t.commit(ctx, &e, false)
 }

@@ -15,9 +15,13 @@ type syntax struct {
 
 	// byLane and byID name the table so that it is read by that index.
 	byLane, byID string
+	// inLane selects a lane in order. PostgreSQL may walk all lanes by id for an equality, and MariaDB sorts a range.
+	inLane string
 	// deleteListed, if any, deletes by a list of ids, where a condition on them could scan the table.
 	deleteListed string
-	insertState  string
+	// vacuum, if any, removes what deleted rows leave behind.
+	vacuum      string
+	insertState string
 
 	length, bytes, seconds, now string
 	deliverAt                   string
@@ -36,6 +40,8 @@ var syntaxes = map[Dialect]*syntax{
 			set_config('jit', 'off', true), set_config('idle_in_transaction_session_timeout', '5s', true),
 			set_config('synchronous_commit', CASE WHEN NOT %t THEN 'off' ELSE replace(current_setting('synchronous_commit'), 'off', 'on') END, true)`,
 		byLane: "plait_outbox", byID: "plait_outbox",
+		inLane:      "lane BETWEEN %[1]s AND %[1]s ORDER BY lane, id",
+		vacuum:      "VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON) plait_outbox",
 		insertState: "INSERT INTO " + stateColumns + " ON CONFLICT DO NOTHING",
 		length:      "octet_length(%s)::bigint", bytes: "convert_to(%s, 'UTF8')", seconds: "extract(epoch FROM %s)", now: "now()",
 		deliverAt:    "extract(epoch FROM deliver_at)::text",
@@ -44,6 +50,7 @@ var syntaxes = map[Dialect]*syntax{
 	MySQL: {
 		// A scan would wait for the locks of rows that are not committed yet.
 		byLane: "plait_outbox FORCE INDEX (plait_outbox_lane)", byID: "plait_outbox FORCE INDEX (PRIMARY)",
+		inLane:       "lane = %s ORDER BY id",
 		deleteListed: "DELETE plait_outbox FROM JSON_TABLE(?, '$[*]' COLUMNS (n BIGINT PATH '$')) ids STRAIGHT_JOIN plait_outbox FORCE INDEX (PRIMARY) ON id = n",
 		insertState:  "INSERT IGNORE INTO " + stateColumns,
 		length:       "LENGTH(%s)", bytes: "%s", seconds: "UNIX_TIMESTAMP(%s)", now: "NOW(3)",
@@ -52,6 +59,7 @@ var syntaxes = map[Dialect]*syntax{
 	},
 	SQLite: {
 		byLane: "plait_outbox INDEXED BY plait_outbox_lane", byID: "plait_outbox",
+		inLane:      "lane = %s ORDER BY id",
 		insertState: "INSERT OR IGNORE INTO " + stateColumns,
 		length:      "octet_length(%s)", bytes: "%s", seconds: "(julianday(%s) - 2440587.5) * 86400", now: "'now'",
 		deliverAt:    "substr(deliver_at, 1, 100)",

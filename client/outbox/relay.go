@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/plaitmq/plaitmq/client"
@@ -92,7 +93,7 @@ type term struct {
 	unblocked   []int64           // keys' lanes to release, in order
 	freshLimit  int
 	idle        bool
-	seen        int64
+	changed     atomic.Int64 // rows deleted or moved
 
 	sending  context.Context // ends with the term
 	workers  sync.WaitGroup
@@ -119,6 +120,7 @@ func (t *term) run(ctx context.Context) error {
 	t.sending, t.outcomes, t.surveyed = working, make(chan outcome, maxTopicsAtOnce), make(chan []int64)
 	t.detours, t.freshLimit = map[int64]*detour{}, client.MaxStampedMessages
 	t.workers.Go(func() { t.survey(working) })
+	t.workers.Go(func() { t.vacuum(working) })
 	for _, c := range t.state.claims {
 		t.divert(topicLane(c.Topic)).busy = true
 		t.workers.Go(func() { t.report(t.void(c, nil)) })
@@ -175,6 +177,7 @@ func (t *term) commit(ctx context.Context, e *edits, durable bool) error {
 		return err
 	}
 	t.committedAt, t.keysBlocked = time.Now(), t.keysBlocked || len(e.failed) > 0
+	t.changed.Add(int64(e.count()))
 	t.Stats.Sent.Add(int64(len(e.deleted)))
 	if t.Stats.Refused.Add(int64(len(e.failed))); len(e.failed) > 0 {
 		first := e.failed[0]
@@ -200,7 +203,7 @@ func (t *term) step(ctx context.Context) (err error) {
 	}
 	fresh := t.hasRoom()
 	if fresh && wasIdle {
-		if fresh, err = t.store.anyFresh(ctx, t.seen); err != nil {
+		if fresh, err = t.store.anyFresh(ctx, t.changed.Load()); err != nil {
 			return err
 		}
 	}

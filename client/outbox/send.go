@@ -123,6 +123,6 @@ func (t *term) learn(o outcome, e *edits) {
 		t.divert(lane).limit = len(c.IDs) / 2
 	default:
 		t.divert(lane).limit = 1
-		e.failed = append(e.failed, failure{c.IDs[0], c.firstLane, c.Topic, o.cause})
+		e.fail(c.IDs[0], c.firstLane, c.Topic, o.cause)
 	}
 }

@@ -16,8 +16,7 @@ const (
 	// MariaDB turns a longer list into a join, which can scan the table.
 	maxListed = 500
 	// replanRows is how many rows may come and go before the idle poll is planned again.
-	replanRows    = 5000
-	maxErrorBytes = 1000
+	replanRows = 5000
 )
 
 // store is the two tables.
@@ -106,9 +105,9 @@ func (s *store) deleteRows(ctx context.Context, tx *sql.Tx, condition string, id
 }
 
 // anyFresh is the poll of an idle relay, in one round trip. PostgreSQL keeps a plan that it made
-// for an empty table, so the text changes with the rows seen.
-func (s *store) anyFresh(ctx context.Context, seen int64) (found bool, _ error) {
-	query := fmt.Sprintf("SELECT id FROM %s WHERE lane BETWEEN 0 AND 0 ORDER BY lane, id LIMIT 1 /* %d */", s.byLane, seen/replanRows)
+// for an empty table, so the text changes as rows come and go.
+func (s *store) anyFresh(ctx context.Context, changed int64) (found bool, _ error) {
+	query := fmt.Sprintf("SELECT id FROM %s WHERE %s LIMIT 1 /* %d */", s.byLane, fmt.Sprintf(s.inLane, "0"), changed/replanRows)
 	err := dialect.Each(ctx, s.db, query, nil, func(*sql.Rows) error {
 		found = true
 		return nil
@@ -116,10 +115,11 @@ func (s *store) anyFresh(ctx context.Context, seen int64) (found bool, _ error) 
 	return found, err
 }
 
-// read returns a lane's first rows. With an equality, PostgreSQL might walk all lanes by id.
+// read returns a lane's first rows.
 func (s *store) read(ctx context.Context, lane int64, limit int) (rows []row, _ error) {
-	query := s.selectSmall + " FROM " + s.byLane + " WHERE lane BETWEEN ? AND ? ORDER BY lane, id LIMIT ?"
-	err := s.each(ctx, query, []any{lane, lane, limit}, scanInto(&rows))
+	condition := fmt.Sprintf(s.inLane, "?")
+	args := append(slices.Repeat([]any{lane}, strings.Count(condition, "?")), limit)
+	err := s.each(ctx, s.selectSmall+" FROM "+s.byLane+" WHERE "+condition+" LIMIT ?", args, scanInto(&rows))
 	return rows, err
 }
 
@@ -181,53 +181,4 @@ func (s *store) laneAfter(ctx context.Context, lane int64) (next int64, _ error)
 	next = math.MaxInt64
 	err := s.each(ctx, "SELECT lane FROM "+s.byLane+" WHERE lane > ? ORDER BY lane LIMIT 1", []any{lane}, func(result *sql.Rows) error { return result.Scan(&next) })
 	return next, err
-}
-
-// edits are changes to rows that are made together with one to the state.
-type edits struct {
-	deleted []int64
-	moved   map[int64][]int64 // by their new lane
-	failed  []failure
-}
-
-type failure struct {
-	id, lane int64
-	topic    string
-	cause    error
-}
-
-func (e *edits) move(id, lane int64) {
-	if e.moved == nil {
-		e.moved = map[int64][]int64{}
-	}
-	e.moved[lane] = append(e.moved[lane], id)
-}
-
-func (e *edits) empty() bool { return len(e.deleted)+len(e.moved)+len(e.failed) == 0 }
-
-func (s *store) apply(ctx context.Context, tx *sql.Tx, e *edits) error {
-	if _, err := s.deleteRows(ctx, tx, "1 = 1", e.deleted); err != nil {
-		return err
-	}
-	for lane, ids := range e.moved {
-		if _, err := s.changeRows(ctx, tx, "UPDATE "+s.byID+" SET lane = ? WHERE", []any{lane}, ids); err != nil {
-			return err
-		}
-	}
-	for _, f := range e.failed {
-		if _, err := tx.ExecContext(ctx, s.bind("UPDATE plait_outbox SET lane = ?, error = ? WHERE id = ?"), f.lane, asASCII(f.cause.Error()), f.id); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// asASCII makes an error's text fit a database of any encoding.
-func asASCII(text string) string {
-	return strings.Map(func(r rune) rune {
-		if r < ' ' || r > '~' {
-			return '?'
-		}
-		return r
-	}, text[:min(len(text), maxErrorBytes)])
 }

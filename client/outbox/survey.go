@@ -15,6 +15,8 @@ const (
 	// A survey reads the whole table, so it rests for this many times as long as it took.
 	surveyRest   = 20
 	maxUnblocked = 100_000
+
+	vacuumRows, vacuumRest = 10_000, 5
 )
 
 // Stats is what a Relay has done and seen. It is safe to read at any time.
@@ -107,4 +109,19 @@ func (t *term) takeSurvey(ctx context.Context) error {
 	default:
 	}
 	return nil
+}
+
+// vacuum keeps polls from stepping over deleted rows, for which autovacuum can take a minute. PostgreSQL
+// skips it if the relay does not own the table. It runs beside the term's own goroutine.
+func (t *term) vacuum(ctx context.Context) {
+	for last := int64(0); t.store.vacuum != "" && ctx.Err() == nil; {
+		began := time.Now()
+		if changed := t.changed.Load(); changed-last >= vacuumRows {
+			last = changed
+			if _, err := t.DB.ExecContext(ctx, t.store.vacuum); err != nil && ctx.Err() == nil {
+				t.Logger.Warn("the outbox could not be vacuumed", "error", err)
+			}
+		}
+		sleep(ctx, max(t.Lease/3, vacuumRest*time.Since(began)))
+	}
 }

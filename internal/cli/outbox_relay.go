@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os/signal"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -82,12 +83,13 @@ func (p *program) serveRelayMetrics(address string, stats *outbox.Stats) (stop f
 	registry, routes := prometheus.NewRegistry(), http.NewServeMux()
 	registry.MustRegister(relayCollector{stats})
 	routes.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
-	server, ended := &http.Server{Handler: routes, ReadTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second}, make(chan error)
-	go func() { ended <- server.Serve(listener) }()
+	server := &http.Server{Handler: routes, ReadTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second}
+	var serving sync.WaitGroup
+	serving.Go(func() { _ = server.Serve(listener) }) // it ends with Close
 	p.printf("listening metrics %s\n", listener.Addr())
 	return func() {
 		_ = server.Close()
-		<-ended
+		serving.Wait()
 	}, nil
 }
 

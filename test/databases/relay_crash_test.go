@@ -87,6 +87,27 @@ func TestARelayHangsAtEachStepWhileAnotherTakesOver(t *testing.T) {
 	})
 }
 
+func TestARelayThatHangsWithinACommitLosesItsLock(t *testing.T) {
+	onEach(t, func(r *rig) {
+		r.needsConcurrentWriters()
+		r.addNumbered("a", 3, 0, 10)
+		hangs, wakes := make(chan struct{}), make(chan struct{})
+		defer close(wakes)
+		var commits atomic.Int64
+		r.relay(outbox.Relay{DB: r.hookedDB(func(tx driver.Tx) error {
+			if commits.Add(1) == 2 {
+				close(hangs)
+				<-wakes
+			}
+			return tx.Commit()
+		})})
+		<-hangs
+		stats, _ := r.relay(outbox.Relay{})
+		plaittest.Within(r, 20*time.Second, "the next relay", func() bool { return stats.Sent.Load() == 10 })
+		r.expectNumbered("a", 10)
+	})
+}
+
 func TestRelaysThatFightOverTheOutboxSendEachRowOnce(t *testing.T) {
 	onEach(t, func(r *rig) {
 		var stops []func()

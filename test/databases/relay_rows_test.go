@@ -226,6 +226,27 @@ func TestThousandsOfBlockedRowsKeepTheirOrder(t *testing.T) {
 	})
 }
 
+func TestAPollReadsNoMoreThanItTakes(t *testing.T) {
+	onEach(t, func(r *rig) {
+		if r.dialect != outbox.MySQL {
+			r.Skip("only MySQL counts a session's reads")
+		}
+		const rows = 10_000
+		r.addNumbered("blocked", 1, 0, rows)
+		r.exec("UPDATE plait_outbox SET lane = 1, error = 'bad'")
+		r.addNumbered("a", 1, 0, rows)
+		db := r.open(r.url)
+		db.SetMaxOpenConns(1)
+		_, stop := r.relay(outbox.Relay{DB: db, Lease: time.Hour})
+		r.awaitBacklog(0, rows, 0)
+		stop()
+		var read int
+		if r.ok(db.QueryRow("SHOW SESSION STATUS LIKE 'Handler_read_next'").Scan(new(string), &read)); read < rows/2 || read > 2*rows {
+			r.Errorf("the relay read %d rows to send %d", read, rows)
+		}
+	})
+}
+
 func TestATopicThatRefusesForNowStallsNoOtherAndHeals(t *testing.T) {
 	onEach(t, func(r *rig) {
 		for _, topic := range []string{"open", "shut", "slow"} {

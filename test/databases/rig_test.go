@@ -151,9 +151,9 @@ func (r *rig) exec(query string, args ...any) {
 	r.ok(err)
 }
 
-func (r *rig) number(query string, args ...any) (n int64) {
+func (r *rig) number(query string) (n int64) {
 	r.Helper()
-	r.ok(r.db.QueryRowContext(r.Context(), r.bind(query), args...).Scan(&n))
+	r.ok(r.db.QueryRowContext(r.Context(), query).Scan(&n))
 	return n
 }
 

@@ -15,7 +15,8 @@ CREATE TABLE IF NOT EXISTS plait_outbox (
   CONSTRAINT plait_outbox_has_one_body CHECK (body IS NULL OR binary_body IS NULL),
   CONSTRAINT plait_outbox_bytes_belong_in_binary_body CHECK (body !~ '^[\\]x[0-9a-f]*$')
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0);
-CREATE INDEX IF NOT EXISTS plait_outbox_lane ON plait_outbox (lane, id);
+-- The condition keeps a search by id from scanning this index.
+CREATE INDEX IF NOT EXISTS plait_outbox_lane ON plait_outbox (lane, id) WHERE lane IS NOT NULL;
 CREATE TABLE IF NOT EXISTS plait_outbox_state (
   id      INT PRIMARY KEY CHECK (id = 1),
   source  BIGINT NOT NULL,
