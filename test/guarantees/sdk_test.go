@@ -41,7 +41,9 @@ func (a *app) losingOneReply() (address string) {
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: a.HTTP})
 	proxy.Transport, proxy.ErrorLog = a.web.Transport, log.New(io.Discard, "", 0)
 	proxy.ModifyResponse = func(reply *http.Response) error {
-		if reply.Request.URL.Path == api.MessageServiceSendProcedure && !lost.Swap(true) {
+		if reply.StatusCode == http.StatusSwitchingProtocols {
+			reply.Body = lossyPipe{reply.Body.(io.ReadWriteCloser), &lost}
+		} else if reply.Request.URL.Path == api.MessageServiceSendProcedure && !lost.Swap(true) {
 			_ = reply.Body.Close()
 			panic(http.ErrAbortHandler)
 		}
@@ -53,6 +55,20 @@ func (a *app) losingOneReply() (address string) {
 		equal(a.t, "a reply was lost", lost.Load(), true)
 	})
 	return server.Listener.Addr().String()
+}
+
+// lossyPipe is one of the SDK's connections for sends, which breaks as the first reply arrives.
+type lossyPipe struct {
+	io.ReadWriteCloser
+	lost *atomic.Bool
+}
+
+func (p lossyPipe) Read(reply []byte) (int, error) {
+	n, err := p.ReadWriteCloser.Read(reply)
+	if n > 0 && !p.lost.Swap(true) {
+		return 0, io.ErrUnexpectedEOF
+	}
+	return n, err
 }
 
 func (sdk) sendLosingTheReply(a *app, m message) {
