@@ -37,7 +37,6 @@ type task struct {
 	*Delivery
 	key   orderKey
 	bytes int
-	tries int
 }
 
 type orderKey struct {
@@ -165,21 +164,23 @@ func (b *broadcast) next(finished task) (t task, _ bool) {
 
 func (b *broadcast) work() {
 	for t, more := b.next(task{}); more; t, more = b.next(t) {
-		t.tries++
-		t.Attempt = t.tries
-		if err := b.handler.handle(b.handling, t.Delivery); err != nil && b.retryLater(t, err) {
-			t = task{}
+		given := *t.Delivery // which the handler may keep
+		if err := b.handler.handle(b.handling, t.Delivery); err != nil {
+			if t.Delivery = new(given); b.retryLater(t, err) {
+				t = task{}
+			}
 		}
 	}
 }
 
 func (b *broadcast) retryLater(t task, err error) bool {
 	chosen, _ := errors.AsType[*handlerError](err)
-	if chosen = cmp.Or(chosen, &handlerError{wait: broadcastBackOff}); chosen.rejected || t.tries == broadcastTries {
+	if chosen = cmp.Or(chosen, &handlerError{wait: broadcastBackOff}); chosen.rejected || t.Attempt == broadcastTries {
 		b.logFailure("a broadcast message is skipped, as its handler failed", t.Delivery, err)
 		return false
 	}
 	b.logFailure("a handler failed", t.Delivery, err)
+	t.Attempt++
 	time.AfterFunc(chosen.wait, func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()

@@ -12,7 +12,8 @@ import (
 )
 
 // Delivery is a message as a handler gets it. The handler may keep and change it, but it shares its
-// memory with the others of one answer, of up to 2 MiB: clone what is to be kept for long.
+// memory with the others of one answer, of up to 2 MiB: clone what is to be kept for long. A
+// broadcast's retries share their Body and Headers.
 type Delivery struct {
 	Message
 	Group string
