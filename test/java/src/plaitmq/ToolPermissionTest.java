@@ -42,7 +42,7 @@ class ToolPermissionTest extends ToolTest {
     mqadmin("updateTopic -c DefaultCluster -t %s -r 3 -w 3", topic);
     var producer = producer();
     fill(producer, topic, 1);
-    var last = new TreeSet<>(producer.fetchPublishMessageQueues(topic)).last();
+    final var last = new TreeSet<>(producer.fetchPublishMessageQueues(topic)).last();
 
     mqadmin("updateTopic -c DefaultCluster -t %s -r 3 -w 1", topic);
     var puller = puller();
