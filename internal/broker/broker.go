@@ -20,6 +20,7 @@ import (
 	"github.com/plaitmq/plaitmq/internal/disk"
 	"github.com/plaitmq/plaitmq/internal/group"
 	"github.com/plaitmq/plaitmq/internal/replica"
+	"github.com/plaitmq/plaitmq/internal/secret"
 	"github.com/plaitmq/plaitmq/internal/shard"
 	"github.com/plaitmq/plaitmq/internal/shard/shardpb"
 	"github.com/plaitmq/plaitmq/internal/txn"
@@ -60,6 +61,8 @@ type Options struct {
 	Checks        Checks
 	// CompactionBytesPerSecond limits what the cleaner reads. 0 is no limit.
 	CompactionBytesPerSecond int64
+	// Key is the cluster key. It is zero, and so no secret, in a cluster that needs no login and was given none.
+	Key secret.Key
 }
 
 // Broker serves front ends from a cluster.
