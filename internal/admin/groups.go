@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,12 +16,20 @@ import (
 	"github.com/plaitmq/plaitmq/internal/catalog"
 )
 
-func (s *service) ListGroups(ctx context.Context, _ *pb.ListGroupsRequest) (*pb.ListGroupsResponse, error) {
+func (s *service) ListGroups(ctx context.Context, request *pb.ListGroupsRequest) (*pb.ListGroupsResponse, error) {
 	if err := sessionOf(ctx).Sync(ctx); err != nil {
 		return nil, err
 	}
-	response := &pb.ListGroupsResponse{}
-	for _, group := range sessionOf(ctx).Groups() {
+	matches := nameMatcher(request.GetPage())
+	groups := slices.DeleteFunc(sessionOf(ctx).Groups(), func(group *catalog.Group) bool {
+		_, subscribes := group.Subscriptions[request.GetTopic()]
+		return !matches(group.Name) || request.GetTopic() != "" && !subscribes
+	})
+	response := &pb.ListGroupsResponse{Total: uint32(len(groups))}
+	if !request.GetByLag() {
+		groups = pageOf(groups, request.GetPage())
+	}
+	for _, group := range groups {
 		detail, err := s.describeGroup(ctx, group)
 		if errors.Is(err, broker.ErrNoGroup) {
 			continue // deleted since the list was taken
@@ -28,6 +37,10 @@ func (s *service) ListGroups(ctx context.Context, _ *pb.ListGroupsRequest) (*pb.
 			return nil, err
 		}
 		response.Groups = append(response.Groups, detail.GetGroup())
+	}
+	if request.GetByLag() {
+		slices.SortStableFunc(response.Groups, func(a, b *pb.Group) int { return cmp.Compare(b.GetLag(), a.GetLag()) })
+		response.Groups = pageOf(response.Groups, request.GetPage())
 	}
 	return response, nil
 }

@@ -24,6 +24,7 @@ type query struct {
 	largestRecord    int
 	found            *answer
 	truncated        bool
+	before           []broker.Position // where a query for the newest goes on
 }
 
 func (s *service) Query(ctx context.Context, request *pb.QueryRequest) (*pb.QueryResponse, error) {
@@ -41,6 +42,8 @@ func (s *service) Query(ctx context.Context, request *pb.QueryRequest) (*pb.Quer
 		err = q.byOffsetMessageID(ctx, by.OffsetMessageId)
 	case *pb.QueryRequest_Position:
 		err = q.byPosition(ctx, by.Position)
+	case *pb.QueryRequest_Newest:
+		err = q.newest(ctx, by.Newest.GetBefore())
 	default:
 		err = q.byTime(ctx)
 	}
@@ -48,7 +51,7 @@ func (s *service) Query(ctx context.Context, request *pb.QueryRequest) (*pb.Quer
 		storedAtMs := m.GetStoredAt().AsTime().UnixMilli()
 		return storedAtMs < q.sinceMs || storedAtMs > q.untilMs
 	})
-	return &pb.QueryResponse{Messages: messages, Truncated: q.truncated}, err
+	return &pb.QueryResponse{Messages: messages, Truncated: q.truncated, Before: describePositions(q.before)}, err
 }
 
 func newQuery(ctx context.Context, request *pb.QueryRequest) (*query, error) {

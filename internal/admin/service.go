@@ -26,7 +26,7 @@ type service struct {
 	checks   *checkDesk
 }
 
-func (s *service) GetStatus(ctx context.Context, _ *pb.GetStatusRequest) (*pb.GetStatusResponse, error) {
+func (s *service) GetStatus(ctx context.Context, request *pb.GetStatusRequest) (*pb.GetStatusResponse, error) {
 	status := &pb.GetStatusResponse{
 		Version:         s.version,
 		StartedAt:       timestamppb.New(s.started),
@@ -37,7 +37,9 @@ func (s *service) GetStatus(ctx context.Context, _ *pb.GetStatusRequest) (*pb.Ge
 	if status.Usage, problem = s.usage(ctx); problem != nil {
 		status.Problem = text(problem.Error())
 	}
-	status.Ready = problem == nil
+	if status.Ready = problem == nil; status.Ready && request.GetHistory() {
+		status.History = describeHistory(sessionOf(ctx).History(ctx))
+	}
 	return status, nil
 }
 

@@ -4,18 +4,23 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 
 	pb "github.com/plaitmq/plaitmq/api/plaitmq/v1"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 )
 
-func (s *service) ListTopics(ctx context.Context, _ *pb.ListTopicsRequest) (*pb.ListTopicsResponse, error) {
+func (s *service) ListTopics(ctx context.Context, request *pb.ListTopicsRequest) (*pb.ListTopicsResponse, error) {
 	if err := sessionOf(ctx).Sync(ctx); err != nil {
 		return nil, err
 	}
-	response := &pb.ListTopicsResponse{}
-	for _, topic := range sessionOf(ctx).Topics() {
+	matches := nameMatcher(request.GetPage())
+	topics := slices.DeleteFunc(sessionOf(ctx).Topics(), func(topic *catalog.Topic) bool {
+		return !matches(topic.Name) || request.GetOrdinary() && !s.isOrdinary(topic)
+	})
+	response := &pb.ListTopicsResponse{Total: uint32(len(topics))}
+	for _, topic := range pageOf(topics, request.GetPage()) {
 		response.Topics = append(response.Topics, s.describeTopic(topic))
 	}
 	return response, nil

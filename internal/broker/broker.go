@@ -97,6 +97,7 @@ type Broker struct {
 	expiredMessages, deletedUnread             atomic.Uint64
 
 	meters          meters
+	history         history
 	deliveries      deliveries
 	bytesOnTheirWay atomic.Int64 // to shards
 	refusedForSpace atomic.Uint64
@@ -126,7 +127,9 @@ func New(c *cluster.Cluster, opts Options) *Broker {
 	b.workers.Go(func() { b.runMovers(ctx) })
 	b.workers.Go(func() { b.runMemory(ctx) })
 	b.workers.Go(func() { b.runMeters(ctx) })
+	b.workers.Go(func() { b.runHistory(ctx) })
 	b.serveRates()
+	cluster.Handle(c, methodHistory, b.serveHistory)
 	b.serveDeliveries()
 	b.workers.Go(func() { b.cleaner.run(ctx) })
 	b.serveCoordination()

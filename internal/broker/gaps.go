@@ -38,3 +38,24 @@ func (s *Session) StoredFrom(ctx context.Context, q Queue, from int64) (offset, 
 	}
 	return from, 0, ctx.Err()
 }
+
+// StoredBefore is StoredAt for the last message before an offset.
+func (s *Session) StoredBefore(ctx context.Context, q Queue, before int64) (offset, storedAtMs int64, err error) {
+	offset = -1
+	// It is nearly always the neighbour. Otherwise the search halves the gap.
+	for low, high, probe := int64(0), before, before-1; low < high; probe = low + (high-low)/2 {
+		found, atMs, err := s.StoredFrom(ctx, q, probe)
+		switch {
+		case err == nil && found < before:
+			offset, storedAtMs, low = found, atMs, found+1
+		case err == nil || errors.Is(err, ErrNoMessage):
+			high = probe
+		default:
+			return 0, 0, err
+		}
+	}
+	if offset < 0 {
+		return 0, 0, noMessage(q, before-1)
+	}
+	return offset, storedAtMs, nil
+}

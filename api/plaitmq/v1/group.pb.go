@@ -776,7 +776,12 @@ func (x *QueueProgress) GetLeased() int64 {
 }
 
 type ListGroupsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Page  *Page                  `protobuf:"bytes,1,opt,name=page,proto3" json:"page,omitempty"`
+	// Only those that subscribe to this topic.
+	Topic string `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
+	// Puts the largest lag first. Every group that matches is then measured, and not only those returned.
+	ByLag         bool `protobuf:"varint,3,opt,name=by_lag,json=byLag,proto3" json:"by_lag,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -811,9 +816,32 @@ func (*ListGroupsRequest) Descriptor() ([]byte, []int) {
 	return file_plaitmq_v1_group_proto_rawDescGZIP(), []int{8}
 }
 
+func (x *ListGroupsRequest) GetPage() *Page {
+	if x != nil {
+		return x.Page
+	}
+	return nil
+}
+
+func (x *ListGroupsRequest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *ListGroupsRequest) GetByLag() bool {
+	if x != nil {
+		return x.ByLag
+	}
+	return false
+}
+
 type ListGroupsResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Groups        []*Group               `protobuf:"bytes,1,rep,name=groups,proto3" json:"groups,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Groups []*Group               `protobuf:"bytes,1,rep,name=groups,proto3" json:"groups,omitempty"`
+	// How many match, listed or not.
+	Total         uint32 `protobuf:"varint,2,opt,name=total,proto3" json:"total,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -853,6 +881,13 @@ func (x *ListGroupsResponse) GetGroups() []*Group {
 		return x.Groups
 	}
 	return nil
+}
+
+func (x *ListGroupsResponse) GetTotal() uint32 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
 }
 
 type GetGroupRequest struct {
@@ -1705,7 +1740,7 @@ var File_plaitmq_v1_group_proto protoreflect.FileDescriptor
 const file_plaitmq_v1_group_proto_rawDesc = "" +
 	"\n" +
 	"\x16plaitmq/v1/group.proto\x12\n" +
-	"plaitmq.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19plaitmq/v1/position.proto\"\xf8\x04\n" +
+	"plaitmq.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15plaitmq/v1/page.proto\x1a\x19plaitmq/v1/position.proto\"\xf8\x04\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1f\n" +
 	"\vstrict_last\x18\x02 \x01(\bR\n" +
@@ -1793,10 +1828,14 @@ const file_plaitmq_v1_group_proto_rawDesc = "" +
 	"\alag_age\x18\a \x01(\v2\x19.google.protobuf.DurationR\x06lagAge\x12\x12\n" +
 	"\x04lost\x18\b \x01(\x03R\x04lost\x12\x16\n" +
 	"\x06leased\x18\t \x01(\x03R\x06leasedB\t\n" +
-	"\a_cursor\"\x13\n" +
-	"\x11ListGroupsRequest\"?\n" +
+	"\a_cursor\"f\n" +
+	"\x11ListGroupsRequest\x12$\n" +
+	"\x04page\x18\x01 \x01(\v2\x10.plaitmq.v1.PageR\x04page\x12\x14\n" +
+	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x15\n" +
+	"\x06by_lag\x18\x03 \x01(\bR\x05byLag\"U\n" +
 	"\x12ListGroupsResponse\x12)\n" +
-	"\x06groups\x18\x01 \x03(\v2\x11.plaitmq.v1.GroupR\x06groups\"%\n" +
+	"\x06groups\x18\x01 \x03(\v2\x11.plaitmq.v1.GroupR\x06groups\x12\x14\n" +
+	"\x05total\x18\x02 \x01(\rR\x05total\"%\n" +
 	"\x0fGetGroupRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x9c\x01\n" +
 	"\x10GetGroupResponse\x12'\n" +
@@ -1905,8 +1944,9 @@ var file_plaitmq_v1_group_proto_goTypes = []any{
 	nil,                           // 26: plaitmq.v1.Member.SubscriptionsEntry
 	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
 	(*durationpb.Duration)(nil),   // 28: google.protobuf.Duration
-	(*Point)(nil),                 // 29: plaitmq.v1.Point
-	(*Position)(nil),              // 30: plaitmq.v1.Position
+	(*Page)(nil),                  // 29: plaitmq.v1.Page
+	(*Point)(nil),                 // 30: plaitmq.v1.Point
+	(*Position)(nil),              // 31: plaitmq.v1.Position
 }
 var file_plaitmq_v1_group_proto_depIdxs = []int32{
 	27, // 0: plaitmq.v1.Group.created_at:type_name -> google.protobuf.Timestamp
@@ -1921,43 +1961,44 @@ var file_plaitmq_v1_group_proto_depIdxs = []int32{
 	26, // 9: plaitmq.v1.Member.subscriptions:type_name -> plaitmq.v1.Member.SubscriptionsEntry
 	6,  // 10: plaitmq.v1.Member.assignments:type_name -> plaitmq.v1.Assignment
 	28, // 11: plaitmq.v1.QueueProgress.lag_age:type_name -> google.protobuf.Duration
-	0,  // 12: plaitmq.v1.ListGroupsResponse.groups:type_name -> plaitmq.v1.Group
-	0,  // 13: plaitmq.v1.GetGroupResponse.group:type_name -> plaitmq.v1.Group
-	5,  // 14: plaitmq.v1.GetGroupResponse.members:type_name -> plaitmq.v1.Member
-	7,  // 15: plaitmq.v1.GetGroupResponse.queues:type_name -> plaitmq.v1.QueueProgress
-	4,  // 16: plaitmq.v1.CreateGroupRequest.settings:type_name -> plaitmq.v1.GroupSettings
-	0,  // 17: plaitmq.v1.CreateGroupResponse.group:type_name -> plaitmq.v1.Group
-	4,  // 18: plaitmq.v1.UpdateGroupRequest.settings:type_name -> plaitmq.v1.GroupSettings
-	0,  // 19: plaitmq.v1.UpdateGroupResponse.group:type_name -> plaitmq.v1.Group
-	28, // 20: plaitmq.v1.PauseGroupRequest.duration:type_name -> google.protobuf.Duration
-	1,  // 21: plaitmq.v1.PauseGroupResponse.pause:type_name -> plaitmq.v1.Pause
-	1,  // 22: plaitmq.v1.PauseGroupResponse.replaced:type_name -> plaitmq.v1.Pause
-	1,  // 23: plaitmq.v1.ResumeGroupResponse.ended:type_name -> plaitmq.v1.Pause
-	29, // 24: plaitmq.v1.ResetOffsetsRequest.to:type_name -> plaitmq.v1.Point
-	30, // 25: plaitmq.v1.ResetOffsetsRequest.positions:type_name -> plaitmq.v1.Position
-	24, // 26: plaitmq.v1.ResetOffsetsResponse.moves:type_name -> plaitmq.v1.CursorMove
-	30, // 27: plaitmq.v1.ResetOffsetsResponse.undo:type_name -> plaitmq.v1.Position
-	8,  // 28: plaitmq.v1.GroupService.ListGroups:input_type -> plaitmq.v1.ListGroupsRequest
-	10, // 29: plaitmq.v1.GroupService.GetGroup:input_type -> plaitmq.v1.GetGroupRequest
-	12, // 30: plaitmq.v1.GroupService.CreateGroup:input_type -> plaitmq.v1.CreateGroupRequest
-	14, // 31: plaitmq.v1.GroupService.UpdateGroup:input_type -> plaitmq.v1.UpdateGroupRequest
-	16, // 32: plaitmq.v1.GroupService.DeleteGroup:input_type -> plaitmq.v1.DeleteGroupRequest
-	18, // 33: plaitmq.v1.GroupService.PauseGroup:input_type -> plaitmq.v1.PauseGroupRequest
-	20, // 34: plaitmq.v1.GroupService.ResumeGroup:input_type -> plaitmq.v1.ResumeGroupRequest
-	22, // 35: plaitmq.v1.GroupService.ResetOffsets:input_type -> plaitmq.v1.ResetOffsetsRequest
-	9,  // 36: plaitmq.v1.GroupService.ListGroups:output_type -> plaitmq.v1.ListGroupsResponse
-	11, // 37: plaitmq.v1.GroupService.GetGroup:output_type -> plaitmq.v1.GetGroupResponse
-	13, // 38: plaitmq.v1.GroupService.CreateGroup:output_type -> plaitmq.v1.CreateGroupResponse
-	15, // 39: plaitmq.v1.GroupService.UpdateGroup:output_type -> plaitmq.v1.UpdateGroupResponse
-	17, // 40: plaitmq.v1.GroupService.DeleteGroup:output_type -> plaitmq.v1.DeleteGroupResponse
-	19, // 41: plaitmq.v1.GroupService.PauseGroup:output_type -> plaitmq.v1.PauseGroupResponse
-	21, // 42: plaitmq.v1.GroupService.ResumeGroup:output_type -> plaitmq.v1.ResumeGroupResponse
-	23, // 43: plaitmq.v1.GroupService.ResetOffsets:output_type -> plaitmq.v1.ResetOffsetsResponse
-	36, // [36:44] is the sub-list for method output_type
-	28, // [28:36] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	29, // 12: plaitmq.v1.ListGroupsRequest.page:type_name -> plaitmq.v1.Page
+	0,  // 13: plaitmq.v1.ListGroupsResponse.groups:type_name -> plaitmq.v1.Group
+	0,  // 14: plaitmq.v1.GetGroupResponse.group:type_name -> plaitmq.v1.Group
+	5,  // 15: plaitmq.v1.GetGroupResponse.members:type_name -> plaitmq.v1.Member
+	7,  // 16: plaitmq.v1.GetGroupResponse.queues:type_name -> plaitmq.v1.QueueProgress
+	4,  // 17: plaitmq.v1.CreateGroupRequest.settings:type_name -> plaitmq.v1.GroupSettings
+	0,  // 18: plaitmq.v1.CreateGroupResponse.group:type_name -> plaitmq.v1.Group
+	4,  // 19: plaitmq.v1.UpdateGroupRequest.settings:type_name -> plaitmq.v1.GroupSettings
+	0,  // 20: plaitmq.v1.UpdateGroupResponse.group:type_name -> plaitmq.v1.Group
+	28, // 21: plaitmq.v1.PauseGroupRequest.duration:type_name -> google.protobuf.Duration
+	1,  // 22: plaitmq.v1.PauseGroupResponse.pause:type_name -> plaitmq.v1.Pause
+	1,  // 23: plaitmq.v1.PauseGroupResponse.replaced:type_name -> plaitmq.v1.Pause
+	1,  // 24: plaitmq.v1.ResumeGroupResponse.ended:type_name -> plaitmq.v1.Pause
+	30, // 25: plaitmq.v1.ResetOffsetsRequest.to:type_name -> plaitmq.v1.Point
+	31, // 26: plaitmq.v1.ResetOffsetsRequest.positions:type_name -> plaitmq.v1.Position
+	24, // 27: plaitmq.v1.ResetOffsetsResponse.moves:type_name -> plaitmq.v1.CursorMove
+	31, // 28: plaitmq.v1.ResetOffsetsResponse.undo:type_name -> plaitmq.v1.Position
+	8,  // 29: plaitmq.v1.GroupService.ListGroups:input_type -> plaitmq.v1.ListGroupsRequest
+	10, // 30: plaitmq.v1.GroupService.GetGroup:input_type -> plaitmq.v1.GetGroupRequest
+	12, // 31: plaitmq.v1.GroupService.CreateGroup:input_type -> plaitmq.v1.CreateGroupRequest
+	14, // 32: plaitmq.v1.GroupService.UpdateGroup:input_type -> plaitmq.v1.UpdateGroupRequest
+	16, // 33: plaitmq.v1.GroupService.DeleteGroup:input_type -> plaitmq.v1.DeleteGroupRequest
+	18, // 34: plaitmq.v1.GroupService.PauseGroup:input_type -> plaitmq.v1.PauseGroupRequest
+	20, // 35: plaitmq.v1.GroupService.ResumeGroup:input_type -> plaitmq.v1.ResumeGroupRequest
+	22, // 36: plaitmq.v1.GroupService.ResetOffsets:input_type -> plaitmq.v1.ResetOffsetsRequest
+	9,  // 37: plaitmq.v1.GroupService.ListGroups:output_type -> plaitmq.v1.ListGroupsResponse
+	11, // 38: plaitmq.v1.GroupService.GetGroup:output_type -> plaitmq.v1.GetGroupResponse
+	13, // 39: plaitmq.v1.GroupService.CreateGroup:output_type -> plaitmq.v1.CreateGroupResponse
+	15, // 40: plaitmq.v1.GroupService.UpdateGroup:output_type -> plaitmq.v1.UpdateGroupResponse
+	17, // 41: plaitmq.v1.GroupService.DeleteGroup:output_type -> plaitmq.v1.DeleteGroupResponse
+	19, // 42: plaitmq.v1.GroupService.PauseGroup:output_type -> plaitmq.v1.PauseGroupResponse
+	21, // 43: plaitmq.v1.GroupService.ResumeGroup:output_type -> plaitmq.v1.ResumeGroupResponse
+	23, // 44: plaitmq.v1.GroupService.ResetOffsets:output_type -> plaitmq.v1.ResetOffsetsResponse
+	37, // [37:45] is the sub-list for method output_type
+	29, // [29:37] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_plaitmq_v1_group_proto_init() }
@@ -1965,6 +2006,7 @@ func file_plaitmq_v1_group_proto_init() {
 	if File_plaitmq_v1_group_proto != nil {
 		return
 	}
+	file_plaitmq_v1_page_proto_init()
 	file_plaitmq_v1_position_proto_init()
 	file_plaitmq_v1_group_proto_msgTypes[0].OneofWrappers = []any{}
 	file_plaitmq_v1_group_proto_msgTypes[4].OneofWrappers = []any{}

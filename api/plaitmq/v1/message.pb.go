@@ -1407,6 +1407,7 @@ type QueryRequest struct {
 	//	*QueryRequest_Id
 	//	*QueryRequest_OffsetMessageId
 	//	*QueryRequest_Position
+	//	*QueryRequest_Newest
 	By isQueryRequest_By `protobuf_oneof:"by"`
 	// Bounds on the time of storing, both inclusive.
 	Since *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=since,proto3" json:"since,omitempty"`
@@ -1497,6 +1498,15 @@ func (x *QueryRequest) GetPosition() *Position {
 	return nil
 }
 
+func (x *QueryRequest) GetNewest() *Newest {
+	if x != nil {
+		if x, ok := x.By.(*QueryRequest_Newest); ok {
+			return x.Newest
+		}
+	}
+	return nil
+}
+
 func (x *QueryRequest) GetSince() *timestamppb.Timestamp {
 	if x != nil {
 		return x.Since
@@ -1541,6 +1551,10 @@ type QueryRequest_Position struct {
 	Position *Position `protobuf:"bytes,5,opt,name=position,proto3,oneof"`
 }
 
+type QueryRequest_Newest struct {
+	Newest *Newest `protobuf:"bytes,9,opt,name=newest,proto3,oneof"`
+}
+
 func (*QueryRequest_Key) isQueryRequest_By() {}
 
 func (*QueryRequest_Id) isQueryRequest_By() {}
@@ -1549,18 +1563,68 @@ func (*QueryRequest_OffsetMessageId) isQueryRequest_By() {}
 
 func (*QueryRequest_Position) isQueryRequest_By() {}
 
+func (*QueryRequest_Newest) isQueryRequest_By() {}
+
+// Asks for a topic's messages from the newest back.
+type Newest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only these queues, and what lies before these offsets. Empty is every queue, from its end.
+	Before        []*Position `protobuf:"bytes,1,rep,name=before,proto3" json:"before,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Newest) Reset() {
+	*x = Newest{}
+	mi := &file_plaitmq_v1_message_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Newest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Newest) ProtoMessage() {}
+
+func (x *Newest) ProtoReflect() protoreflect.Message {
+	mi := &file_plaitmq_v1_message_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Newest.ProtoReflect.Descriptor instead.
+func (*Newest) Descriptor() ([]byte, []int) {
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Newest) GetBefore() []*Position {
+	if x != nil {
+		return x.Before
+	}
+	return nil
+}
+
 type QueryResponse struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Messages []*Message             `protobuf:"bytes,1,rep,name=messages,proto3" json:"messages,omitempty"`
 	// The answer is full, and more messages may match.
-	Truncated     bool `protobuf:"varint,2,opt,name=truncated,proto3" json:"truncated,omitempty"`
+	Truncated bool `protobuf:"varint,2,opt,name=truncated,proto3" json:"truncated,omitempty"`
+	// With newest, the `before` that goes on from here. Empty if nothing is older.
+	Before        []*Position `protobuf:"bytes,3,rep,name=before,proto3" json:"before,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *QueryResponse) Reset() {
 	*x = QueryResponse{}
-	mi := &file_plaitmq_v1_message_proto_msgTypes[19]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1572,7 +1636,7 @@ func (x *QueryResponse) String() string {
 func (*QueryResponse) ProtoMessage() {}
 
 func (x *QueryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_message_proto_msgTypes[19]
+	mi := &file_plaitmq_v1_message_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1585,7 +1649,7 @@ func (x *QueryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueryResponse.ProtoReflect.Descriptor instead.
 func (*QueryResponse) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{19}
+	return file_plaitmq_v1_message_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *QueryResponse) GetMessages() []*Message {
@@ -1600,6 +1664,13 @@ func (x *QueryResponse) GetTruncated() bool {
 		return x.Truncated
 	}
 	return false
+}
+
+func (x *QueryResponse) GetBefore() []*Position {
+	if x != nil {
+		return x.Before
+	}
+	return nil
 }
 
 var File_plaitmq_v1_message_proto protoreflect.FileDescriptor
@@ -1730,20 +1801,24 @@ const file_plaitmq_v1_message_proto_rawDesc = "" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x122\n" +
 	"\tpositions\x18\x03 \x03(\v2\x14.plaitmq.v1.PositionR\tpositions\"@\n" +
 	"\x0eCommitResponse\x12.\n" +
-	"\acursors\x18\x01 \x03(\v2\x14.plaitmq.v1.PositionR\acursors\"\xb9\x02\n" +
+	"\acursors\x18\x01 \x03(\v2\x14.plaitmq.v1.PositionR\acursors\"\xe7\x02\n" +
 	"\fQueryRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x12\n" +
 	"\x03key\x18\x02 \x01(\tH\x00R\x03key\x12\x10\n" +
 	"\x02id\x18\x03 \x01(\tH\x00R\x02id\x12,\n" +
 	"\x11offset_message_id\x18\x04 \x01(\tH\x00R\x0foffsetMessageId\x122\n" +
-	"\bposition\x18\x05 \x01(\v2\x14.plaitmq.v1.PositionH\x00R\bposition\x120\n" +
+	"\bposition\x18\x05 \x01(\v2\x14.plaitmq.v1.PositionH\x00R\bposition\x12,\n" +
+	"\x06newest\x18\t \x01(\v2\x12.plaitmq.v1.NewestH\x00R\x06newest\x120\n" +
 	"\x05since\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x120\n" +
 	"\x05until\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12!\n" +
 	"\fmax_messages\x18\b \x01(\x05R\vmaxMessagesB\x04\n" +
-	"\x02by\"^\n" +
+	"\x02by\"6\n" +
+	"\x06Newest\x12,\n" +
+	"\x06before\x18\x01 \x03(\v2\x14.plaitmq.v1.PositionR\x06before\"\x8c\x01\n" +
 	"\rQueryResponse\x12/\n" +
 	"\bmessages\x18\x01 \x03(\v2\x13.plaitmq.v1.MessageR\bmessages\x12\x1c\n" +
-	"\ttruncated\x18\x02 \x01(\bR\ttruncated2\xc1\x03\n" +
+	"\ttruncated\x18\x02 \x01(\bR\ttruncated\x12,\n" +
+	"\x06before\x18\x03 \x03(\v2\x14.plaitmq.v1.PositionR\x06before2\xc1\x03\n" +
 	"\x0eMessageService\x129\n" +
 	"\x04Send\x12\x17.plaitmq.v1.SendRequest\x1a\x18.plaitmq.v1.SendResponse\x12<\n" +
 	"\x05Route\x12\x18.plaitmq.v1.RouteRequest\x1a\x19.plaitmq.v1.RouteResponse\x129\n" +
@@ -1765,7 +1840,7 @@ func file_plaitmq_v1_message_proto_rawDescGZIP() []byte {
 	return file_plaitmq_v1_message_proto_rawDescData
 }
 
-var file_plaitmq_v1_message_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_plaitmq_v1_message_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_plaitmq_v1_message_proto_goTypes = []any{
 	(*NewMessage)(nil),            // 0: plaitmq.v1.NewMessage
 	(*Message)(nil),               // 1: plaitmq.v1.Message
@@ -1786,64 +1861,68 @@ var file_plaitmq_v1_message_proto_goTypes = []any{
 	(*CommitRequest)(nil),         // 16: plaitmq.v1.CommitRequest
 	(*CommitResponse)(nil),        // 17: plaitmq.v1.CommitResponse
 	(*QueryRequest)(nil),          // 18: plaitmq.v1.QueryRequest
-	(*QueryResponse)(nil),         // 19: plaitmq.v1.QueryResponse
-	nil,                           // 20: plaitmq.v1.NewMessage.HeadersEntry
-	nil,                           // 21: plaitmq.v1.Message.HeadersEntry
-	nil,                           // 22: plaitmq.v1.Sample.HeadersEntry
-	nil,                           // 23: plaitmq.v1.RouteResponse.LeadersEntry
-	(*timestamppb.Timestamp)(nil), // 24: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 25: google.protobuf.Duration
-	(*Point)(nil),                 // 26: plaitmq.v1.Point
-	(*Position)(nil),              // 27: plaitmq.v1.Position
-	(*Pause)(nil),                 // 28: plaitmq.v1.Pause
+	(*Newest)(nil),                // 19: plaitmq.v1.Newest
+	(*QueryResponse)(nil),         // 20: plaitmq.v1.QueryResponse
+	nil,                           // 21: plaitmq.v1.NewMessage.HeadersEntry
+	nil,                           // 22: plaitmq.v1.Message.HeadersEntry
+	nil,                           // 23: plaitmq.v1.Sample.HeadersEntry
+	nil,                           // 24: plaitmq.v1.RouteResponse.LeadersEntry
+	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 26: google.protobuf.Duration
+	(*Point)(nil),                 // 27: plaitmq.v1.Point
+	(*Position)(nil),              // 28: plaitmq.v1.Position
+	(*Pause)(nil),                 // 29: plaitmq.v1.Pause
 }
 var file_plaitmq_v1_message_proto_depIdxs = []int32{
-	20, // 0: plaitmq.v1.NewMessage.headers:type_name -> plaitmq.v1.NewMessage.HeadersEntry
-	24, // 1: plaitmq.v1.NewMessage.deliver_at:type_name -> google.protobuf.Timestamp
-	25, // 2: plaitmq.v1.NewMessage.delay:type_name -> google.protobuf.Duration
-	21, // 3: plaitmq.v1.Message.headers:type_name -> plaitmq.v1.Message.HeadersEntry
-	24, // 4: plaitmq.v1.Message.born_at:type_name -> google.protobuf.Timestamp
-	24, // 5: plaitmq.v1.Message.stored_at:type_name -> google.protobuf.Timestamp
-	22, // 6: plaitmq.v1.Sample.headers:type_name -> plaitmq.v1.Sample.HeadersEntry
+	21, // 0: plaitmq.v1.NewMessage.headers:type_name -> plaitmq.v1.NewMessage.HeadersEntry
+	25, // 1: plaitmq.v1.NewMessage.deliver_at:type_name -> google.protobuf.Timestamp
+	26, // 2: plaitmq.v1.NewMessage.delay:type_name -> google.protobuf.Duration
+	22, // 3: plaitmq.v1.Message.headers:type_name -> plaitmq.v1.Message.HeadersEntry
+	25, // 4: plaitmq.v1.Message.born_at:type_name -> google.protobuf.Timestamp
+	25, // 5: plaitmq.v1.Message.stored_at:type_name -> google.protobuf.Timestamp
+	23, // 6: plaitmq.v1.Sample.headers:type_name -> plaitmq.v1.Sample.HeadersEntry
 	0,  // 7: plaitmq.v1.SendRequest.messages:type_name -> plaitmq.v1.NewMessage
 	5,  // 8: plaitmq.v1.SendRequest.stamp:type_name -> plaitmq.v1.Stamp
 	5,  // 9: plaitmq.v1.VoidRequest.stamp:type_name -> plaitmq.v1.Stamp
-	23, // 10: plaitmq.v1.RouteResponse.leaders:type_name -> plaitmq.v1.RouteResponse.LeadersEntry
+	24, // 10: plaitmq.v1.RouteResponse.leaders:type_name -> plaitmq.v1.RouteResponse.LeadersEntry
 	11, // 11: plaitmq.v1.SendResponse.receipts:type_name -> plaitmq.v1.Receipt
-	26, // 12: plaitmq.v1.BeginRequest.from:type_name -> plaitmq.v1.Point
-	27, // 13: plaitmq.v1.BeginResponse.positions:type_name -> plaitmq.v1.Position
-	27, // 14: plaitmq.v1.BeginResponse.ends:type_name -> plaitmq.v1.Position
-	27, // 15: plaitmq.v1.ReadRequest.positions:type_name -> plaitmq.v1.Position
-	25, // 16: plaitmq.v1.ReadRequest.wait:type_name -> google.protobuf.Duration
+	27, // 12: plaitmq.v1.BeginRequest.from:type_name -> plaitmq.v1.Point
+	28, // 13: plaitmq.v1.BeginResponse.positions:type_name -> plaitmq.v1.Position
+	28, // 14: plaitmq.v1.BeginResponse.ends:type_name -> plaitmq.v1.Position
+	28, // 15: plaitmq.v1.ReadRequest.positions:type_name -> plaitmq.v1.Position
+	26, // 16: plaitmq.v1.ReadRequest.wait:type_name -> google.protobuf.Duration
 	1,  // 17: plaitmq.v1.ReadResponse.messages:type_name -> plaitmq.v1.Message
-	27, // 18: plaitmq.v1.ReadResponse.next:type_name -> plaitmq.v1.Position
-	28, // 19: plaitmq.v1.ReadResponse.pause:type_name -> plaitmq.v1.Pause
+	28, // 18: plaitmq.v1.ReadResponse.next:type_name -> plaitmq.v1.Position
+	29, // 19: plaitmq.v1.ReadResponse.pause:type_name -> plaitmq.v1.Pause
 	2,  // 20: plaitmq.v1.ReadResponse.packed:type_name -> plaitmq.v1.PackedMessages
-	27, // 21: plaitmq.v1.CommitRequest.positions:type_name -> plaitmq.v1.Position
-	27, // 22: plaitmq.v1.CommitResponse.cursors:type_name -> plaitmq.v1.Position
-	27, // 23: plaitmq.v1.QueryRequest.position:type_name -> plaitmq.v1.Position
-	24, // 24: plaitmq.v1.QueryRequest.since:type_name -> google.protobuf.Timestamp
-	24, // 25: plaitmq.v1.QueryRequest.until:type_name -> google.protobuf.Timestamp
-	1,  // 26: plaitmq.v1.QueryResponse.messages:type_name -> plaitmq.v1.Message
-	4,  // 27: plaitmq.v1.MessageService.Send:input_type -> plaitmq.v1.SendRequest
-	8,  // 28: plaitmq.v1.MessageService.Route:input_type -> plaitmq.v1.RouteRequest
-	6,  // 29: plaitmq.v1.MessageService.Void:input_type -> plaitmq.v1.VoidRequest
-	12, // 30: plaitmq.v1.MessageService.Begin:input_type -> plaitmq.v1.BeginRequest
-	14, // 31: plaitmq.v1.MessageService.Read:input_type -> plaitmq.v1.ReadRequest
-	16, // 32: plaitmq.v1.MessageService.Commit:input_type -> plaitmq.v1.CommitRequest
-	18, // 33: plaitmq.v1.MessageService.Query:input_type -> plaitmq.v1.QueryRequest
-	10, // 34: plaitmq.v1.MessageService.Send:output_type -> plaitmq.v1.SendResponse
-	9,  // 35: plaitmq.v1.MessageService.Route:output_type -> plaitmq.v1.RouteResponse
-	7,  // 36: plaitmq.v1.MessageService.Void:output_type -> plaitmq.v1.VoidResponse
-	13, // 37: plaitmq.v1.MessageService.Begin:output_type -> plaitmq.v1.BeginResponse
-	15, // 38: plaitmq.v1.MessageService.Read:output_type -> plaitmq.v1.ReadResponse
-	17, // 39: plaitmq.v1.MessageService.Commit:output_type -> plaitmq.v1.CommitResponse
-	19, // 40: plaitmq.v1.MessageService.Query:output_type -> plaitmq.v1.QueryResponse
-	34, // [34:41] is the sub-list for method output_type
-	27, // [27:34] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	28, // 21: plaitmq.v1.CommitRequest.positions:type_name -> plaitmq.v1.Position
+	28, // 22: plaitmq.v1.CommitResponse.cursors:type_name -> plaitmq.v1.Position
+	28, // 23: plaitmq.v1.QueryRequest.position:type_name -> plaitmq.v1.Position
+	19, // 24: plaitmq.v1.QueryRequest.newest:type_name -> plaitmq.v1.Newest
+	25, // 25: plaitmq.v1.QueryRequest.since:type_name -> google.protobuf.Timestamp
+	25, // 26: plaitmq.v1.QueryRequest.until:type_name -> google.protobuf.Timestamp
+	28, // 27: plaitmq.v1.Newest.before:type_name -> plaitmq.v1.Position
+	1,  // 28: plaitmq.v1.QueryResponse.messages:type_name -> plaitmq.v1.Message
+	28, // 29: plaitmq.v1.QueryResponse.before:type_name -> plaitmq.v1.Position
+	4,  // 30: plaitmq.v1.MessageService.Send:input_type -> plaitmq.v1.SendRequest
+	8,  // 31: plaitmq.v1.MessageService.Route:input_type -> plaitmq.v1.RouteRequest
+	6,  // 32: plaitmq.v1.MessageService.Void:input_type -> plaitmq.v1.VoidRequest
+	12, // 33: plaitmq.v1.MessageService.Begin:input_type -> plaitmq.v1.BeginRequest
+	14, // 34: plaitmq.v1.MessageService.Read:input_type -> plaitmq.v1.ReadRequest
+	16, // 35: plaitmq.v1.MessageService.Commit:input_type -> plaitmq.v1.CommitRequest
+	18, // 36: plaitmq.v1.MessageService.Query:input_type -> plaitmq.v1.QueryRequest
+	10, // 37: plaitmq.v1.MessageService.Send:output_type -> plaitmq.v1.SendResponse
+	9,  // 38: plaitmq.v1.MessageService.Route:output_type -> plaitmq.v1.RouteResponse
+	7,  // 39: plaitmq.v1.MessageService.Void:output_type -> plaitmq.v1.VoidResponse
+	13, // 40: plaitmq.v1.MessageService.Begin:output_type -> plaitmq.v1.BeginResponse
+	15, // 41: plaitmq.v1.MessageService.Read:output_type -> plaitmq.v1.ReadResponse
+	17, // 42: plaitmq.v1.MessageService.Commit:output_type -> plaitmq.v1.CommitResponse
+	20, // 43: plaitmq.v1.MessageService.Query:output_type -> plaitmq.v1.QueryResponse
+	37, // [37:44] is the sub-list for method output_type
+	30, // [30:37] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_plaitmq_v1_message_proto_init() }
@@ -1864,6 +1943,7 @@ func file_plaitmq_v1_message_proto_init() {
 		(*QueryRequest_Id)(nil),
 		(*QueryRequest_OffsetMessageId)(nil),
 		(*QueryRequest_Position)(nil),
+		(*QueryRequest_Newest)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1871,7 +1951,7 @@ func file_plaitmq_v1_message_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_plaitmq_v1_message_proto_rawDesc), len(file_plaitmq_v1_message_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   24,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

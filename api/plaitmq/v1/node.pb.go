@@ -9,6 +9,7 @@ package plaitmqv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -129,7 +130,9 @@ func (x *ListNodesResponse) GetAddresses() map[uint32]string {
 }
 
 type GetStatusRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Asks every node for its recent traffic.
+	History       bool `protobuf:"varint,1,opt,name=history,proto3" json:"history,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -164,6 +167,13 @@ func (*GetStatusRequest) Descriptor() ([]byte, []int) {
 	return file_plaitmq_v1_node_proto_rawDescGZIP(), []int{2}
 }
 
+func (x *GetStatusRequest) GetHistory() bool {
+	if x != nil {
+		return x.History
+	}
+	return false
+}
+
 type GetStatusResponse struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Version   string                 `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`
@@ -175,7 +185,9 @@ type GetStatusResponse struct {
 	// Absent when it is not ready.
 	Usage *Usage `protobuf:"bytes,6,opt,name=usage,proto3" json:"usage,omitempty"`
 	// The worst of the groups that hold old data on this node, as last surveyed.
-	Alerts        []*DiskAlert `protobuf:"bytes,7,rep,name=alerts,proto3" json:"alerts,omitempty"`
+	Alerts []*DiskAlert `protobuf:"bytes,7,rep,name=alerts,proto3" json:"alerts,omitempty"`
+	// If it was asked for, and the node is ready.
+	History       *History `protobuf:"bytes,8,opt,name=history,proto3" json:"history,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -259,6 +271,136 @@ func (x *GetStatusResponse) GetAlerts() []*DiskAlert {
 	return nil
 }
 
+func (x *GetStatusResponse) GetHistory() *History {
+	if x != nil {
+		return x.History
+	}
+	return nil
+}
+
+// The traffic of the last ten minutes, summed over the nodes that answer. A node forgets its part when it stops.
+type History struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Step  *durationpb.Duration   `protobuf:"bytes,1,opt,name=step,proto3" json:"step,omitempty"`
+	// One for each step, oldest first.
+	Steps         []*Throughput `protobuf:"bytes,2,rep,name=steps,proto3" json:"steps,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *History) Reset() {
+	*x = History{}
+	mi := &file_plaitmq_v1_node_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *History) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*History) ProtoMessage() {}
+
+func (x *History) ProtoReflect() protoreflect.Message {
+	mi := &file_plaitmq_v1_node_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use History.ProtoReflect.Descriptor instead.
+func (*History) Descriptor() ([]byte, []int) {
+	return file_plaitmq_v1_node_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *History) GetStep() *durationpb.Duration {
+	if x != nil {
+		return x.Step
+	}
+	return nil
+}
+
+func (x *History) GetSteps() []*Throughput {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
+}
+
+// Each is per second.
+type Throughput struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	MessagesIn    float64                `protobuf:"fixed64,1,opt,name=messages_in,json=messagesIn,proto3" json:"messages_in,omitempty"`
+	MessagesOut   float64                `protobuf:"fixed64,2,opt,name=messages_out,json=messagesOut,proto3" json:"messages_out,omitempty"`
+	BytesIn       float64                `protobuf:"fixed64,3,opt,name=bytes_in,json=bytesIn,proto3" json:"bytes_in,omitempty"`
+	BytesOut      float64                `protobuf:"fixed64,4,opt,name=bytes_out,json=bytesOut,proto3" json:"bytes_out,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Throughput) Reset() {
+	*x = Throughput{}
+	mi := &file_plaitmq_v1_node_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Throughput) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Throughput) ProtoMessage() {}
+
+func (x *Throughput) ProtoReflect() protoreflect.Message {
+	mi := &file_plaitmq_v1_node_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Throughput.ProtoReflect.Descriptor instead.
+func (*Throughput) Descriptor() ([]byte, []int) {
+	return file_plaitmq_v1_node_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Throughput) GetMessagesIn() float64 {
+	if x != nil {
+		return x.MessagesIn
+	}
+	return 0
+}
+
+func (x *Throughput) GetMessagesOut() float64 {
+	if x != nil {
+		return x.MessagesOut
+	}
+	return 0
+}
+
+func (x *Throughput) GetBytesIn() float64 {
+	if x != nil {
+		return x.BytesIn
+	}
+	return 0
+}
+
+func (x *Throughput) GetBytesOut() float64 {
+	if x != nil {
+		return x.BytesOut
+	}
+	return 0
+}
+
 type Usage struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	Topics         int32                  `protobuf:"varint,1,opt,name=topics,proto3" json:"topics,omitempty"`
@@ -276,7 +418,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_plaitmq_v1_node_proto_msgTypes[4]
+	mi := &file_plaitmq_v1_node_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -288,7 +430,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_node_proto_msgTypes[4]
+	mi := &file_plaitmq_v1_node_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -301,7 +443,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_node_proto_rawDescGZIP(), []int{4}
+	return file_plaitmq_v1_node_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Usage) GetTopics() int32 {
@@ -365,7 +507,7 @@ var File_plaitmq_v1_node_proto protoreflect.FileDescriptor
 const file_plaitmq_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"\x15plaitmq/v1/node.proto\x12\n" +
-	"plaitmq.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15plaitmq/v1/disk.proto\"\x12\n" +
+	"plaitmq.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15plaitmq/v1/disk.proto\"\x12\n" +
 	"\x10ListNodesRequest\"\xe1\x01\n" +
 	"\x11ListNodesResponse\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\x06R\acluster\x12\x12\n" +
@@ -374,8 +516,9 @@ const file_plaitmq_v1_node_proto_rawDesc = "" +
 	"\taddresses\x18\x04 \x03(\v2,.plaitmq.v1.ListNodesResponse.AddressesEntryR\taddresses\x1a<\n" +
 	"\x0eAddressesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\rR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x12\n" +
-	"\x10GetStatusRequest\"\x9c\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\",\n" +
+	"\x10GetStatusRequest\x12\x18\n" +
+	"\ahistory\x18\x01 \x01(\bR\ahistory\"\xcb\x02\n" +
 	"\x11GetStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x129\n" +
 	"\n" +
@@ -384,7 +527,18 @@ const file_plaitmq_v1_node_proto_rawDesc = "" +
 	"\aproblem\x18\x04 \x01(\tR\aproblem\x12*\n" +
 	"\x11max_message_bytes\x18\x05 \x01(\x03R\x0fmaxMessageBytes\x12'\n" +
 	"\x05usage\x18\x06 \x01(\v2\x11.plaitmq.v1.UsageR\x05usage\x12-\n" +
-	"\x06alerts\x18\a \x03(\v2\x15.plaitmq.v1.DiskAlertR\x06alerts\"\xa2\x02\n" +
+	"\x06alerts\x18\a \x03(\v2\x15.plaitmq.v1.DiskAlertR\x06alerts\x12-\n" +
+	"\ahistory\x18\b \x01(\v2\x13.plaitmq.v1.HistoryR\ahistory\"f\n" +
+	"\aHistory\x12-\n" +
+	"\x04step\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x04step\x12,\n" +
+	"\x05steps\x18\x02 \x03(\v2\x16.plaitmq.v1.ThroughputR\x05steps\"\x88\x01\n" +
+	"\n" +
+	"Throughput\x12\x1f\n" +
+	"\vmessages_in\x18\x01 \x01(\x01R\n" +
+	"messagesIn\x12!\n" +
+	"\fmessages_out\x18\x02 \x01(\x01R\vmessagesOut\x12\x19\n" +
+	"\bbytes_in\x18\x03 \x01(\x01R\abytesIn\x12\x1b\n" +
+	"\tbytes_out\x18\x04 \x01(\x01R\bbytesOut\"\xa2\x02\n" +
 	"\x05Usage\x12\x16\n" +
 	"\x06topics\x18\x01 \x01(\x05R\x06topics\x12\x16\n" +
 	"\x06groups\x18\x02 \x01(\x05R\x06groups\x12\x1b\n" +
@@ -411,32 +565,38 @@ func file_plaitmq_v1_node_proto_rawDescGZIP() []byte {
 	return file_plaitmq_v1_node_proto_rawDescData
 }
 
-var file_plaitmq_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_plaitmq_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_plaitmq_v1_node_proto_goTypes = []any{
 	(*ListNodesRequest)(nil),      // 0: plaitmq.v1.ListNodesRequest
 	(*ListNodesResponse)(nil),     // 1: plaitmq.v1.ListNodesResponse
 	(*GetStatusRequest)(nil),      // 2: plaitmq.v1.GetStatusRequest
 	(*GetStatusResponse)(nil),     // 3: plaitmq.v1.GetStatusResponse
-	(*Usage)(nil),                 // 4: plaitmq.v1.Usage
-	nil,                           // 5: plaitmq.v1.ListNodesResponse.AddressesEntry
-	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
-	(*DiskAlert)(nil),             // 7: plaitmq.v1.DiskAlert
+	(*History)(nil),               // 4: plaitmq.v1.History
+	(*Throughput)(nil),            // 5: plaitmq.v1.Throughput
+	(*Usage)(nil),                 // 6: plaitmq.v1.Usage
+	nil,                           // 7: plaitmq.v1.ListNodesResponse.AddressesEntry
+	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
+	(*DiskAlert)(nil),             // 9: plaitmq.v1.DiskAlert
+	(*durationpb.Duration)(nil),   // 10: google.protobuf.Duration
 }
 var file_plaitmq_v1_node_proto_depIdxs = []int32{
-	5, // 0: plaitmq.v1.ListNodesResponse.addresses:type_name -> plaitmq.v1.ListNodesResponse.AddressesEntry
-	6, // 1: plaitmq.v1.GetStatusResponse.started_at:type_name -> google.protobuf.Timestamp
-	4, // 2: plaitmq.v1.GetStatusResponse.usage:type_name -> plaitmq.v1.Usage
-	7, // 3: plaitmq.v1.GetStatusResponse.alerts:type_name -> plaitmq.v1.DiskAlert
-	6, // 4: plaitmq.v1.Usage.oldest_stored_at:type_name -> google.protobuf.Timestamp
-	2, // 5: plaitmq.v1.NodeService.GetStatus:input_type -> plaitmq.v1.GetStatusRequest
-	0, // 6: plaitmq.v1.NodeService.ListNodes:input_type -> plaitmq.v1.ListNodesRequest
-	3, // 7: plaitmq.v1.NodeService.GetStatus:output_type -> plaitmq.v1.GetStatusResponse
-	1, // 8: plaitmq.v1.NodeService.ListNodes:output_type -> plaitmq.v1.ListNodesResponse
-	7, // [7:9] is the sub-list for method output_type
-	5, // [5:7] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	7,  // 0: plaitmq.v1.ListNodesResponse.addresses:type_name -> plaitmq.v1.ListNodesResponse.AddressesEntry
+	8,  // 1: plaitmq.v1.GetStatusResponse.started_at:type_name -> google.protobuf.Timestamp
+	6,  // 2: plaitmq.v1.GetStatusResponse.usage:type_name -> plaitmq.v1.Usage
+	9,  // 3: plaitmq.v1.GetStatusResponse.alerts:type_name -> plaitmq.v1.DiskAlert
+	4,  // 4: plaitmq.v1.GetStatusResponse.history:type_name -> plaitmq.v1.History
+	10, // 5: plaitmq.v1.History.step:type_name -> google.protobuf.Duration
+	5,  // 6: plaitmq.v1.History.steps:type_name -> plaitmq.v1.Throughput
+	8,  // 7: plaitmq.v1.Usage.oldest_stored_at:type_name -> google.protobuf.Timestamp
+	2,  // 8: plaitmq.v1.NodeService.GetStatus:input_type -> plaitmq.v1.GetStatusRequest
+	0,  // 9: plaitmq.v1.NodeService.ListNodes:input_type -> plaitmq.v1.ListNodesRequest
+	3,  // 10: plaitmq.v1.NodeService.GetStatus:output_type -> plaitmq.v1.GetStatusResponse
+	1,  // 11: plaitmq.v1.NodeService.ListNodes:output_type -> plaitmq.v1.ListNodesResponse
+	10, // [10:12] is the sub-list for method output_type
+	8,  // [8:10] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_plaitmq_v1_node_proto_init() }
@@ -451,7 +611,7 @@ func file_plaitmq_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_plaitmq_v1_node_proto_rawDesc), len(file_plaitmq_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

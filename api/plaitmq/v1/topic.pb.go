@@ -346,7 +346,10 @@ func (x *QueueStatus) GetShard() int32 {
 }
 
 type ListTopicsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Page  *Page                  `protobuf:"bytes,1,opt,name=page,proto3" json:"page,omitempty"`
+	// Leaves out groups' retry and dead-letter topics, and those of AMQP's queues and exchanges.
+	Ordinary      bool `protobuf:"varint,2,opt,name=ordinary,proto3" json:"ordinary,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -381,9 +384,25 @@ func (*ListTopicsRequest) Descriptor() ([]byte, []int) {
 	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{4}
 }
 
+func (x *ListTopicsRequest) GetPage() *Page {
+	if x != nil {
+		return x.Page
+	}
+	return nil
+}
+
+func (x *ListTopicsRequest) GetOrdinary() bool {
+	if x != nil {
+		return x.Ordinary
+	}
+	return false
+}
+
 type ListTopicsResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Topics        []*Topic               `protobuf:"bytes,1,rep,name=topics,proto3" json:"topics,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Topics []*Topic               `protobuf:"bytes,1,rep,name=topics,proto3" json:"topics,omitempty"`
+	// How many match, listed or not.
+	Total         uint32 `protobuf:"varint,2,opt,name=total,proto3" json:"total,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -423,6 +442,13 @@ func (x *ListTopicsResponse) GetTopics() []*Topic {
 		return x.Topics
 	}
 	return nil
+}
+
+func (x *ListTopicsResponse) GetTotal() uint32 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
 }
 
 type GetTopicRequest struct {
@@ -1290,7 +1316,7 @@ var File_plaitmq_v1_topic_proto protoreflect.FileDescriptor
 const file_plaitmq_v1_topic_proto_rawDesc = "" +
 	"\n" +
 	"\x16plaitmq/v1/topic.proto\x12\n" +
-	"plaitmq.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19plaitmq/v1/position.proto\"\x81\x03\n" +
+	"plaitmq.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15plaitmq/v1/page.proto\x1a\x19plaitmq/v1/position.proto\"\x81\x03\n" +
 	"\x05Topic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1f\n" +
 	"\vread_queues\x18\x02 \x01(\x05R\n" +
@@ -1332,10 +1358,13 @@ const file_plaitmq_v1_topic_proto_rawDesc = "" +
 	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x10\n" +
 	"\x03end\x18\x03 \x01(\x03R\x03end\x12@\n" +
 	"\x0elast_stored_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\flastStoredAt\x12\x14\n" +
-	"\x05shard\x18\x05 \x01(\x05R\x05shard\"\x13\n" +
-	"\x11ListTopicsRequest\"?\n" +
+	"\x05shard\x18\x05 \x01(\x05R\x05shard\"U\n" +
+	"\x11ListTopicsRequest\x12$\n" +
+	"\x04page\x18\x01 \x01(\v2\x10.plaitmq.v1.PageR\x04page\x12\x1a\n" +
+	"\bordinary\x18\x02 \x01(\bR\bordinary\"U\n" +
 	"\x12ListTopicsResponse\x12)\n" +
-	"\x06topics\x18\x01 \x03(\v2\x11.plaitmq.v1.TopicR\x06topics\"%\n" +
+	"\x06topics\x18\x01 \x03(\v2\x11.plaitmq.v1.TopicR\x06topics\x12\x14\n" +
+	"\x05total\x18\x02 \x01(\rR\x05total\"%\n" +
 	"\x0fGetTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"l\n" +
 	"\x10GetTopicResponse\x12'\n" +
@@ -1444,8 +1473,9 @@ var file_plaitmq_v1_topic_proto_goTypes = []any{
 	nil,                           // 23: plaitmq.v1.TopicSettings.AttributesEntry
 	nil,                           // 24: plaitmq.v1.TrimTopicResponse.UnreadEntry
 	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
-	(*Point)(nil),                 // 26: plaitmq.v1.Point
-	(*Position)(nil),              // 27: plaitmq.v1.Position
+	(*Page)(nil),                  // 26: plaitmq.v1.Page
+	(*Point)(nil),                 // 27: plaitmq.v1.Point
+	(*Position)(nil),              // 28: plaitmq.v1.Position
 }
 var file_plaitmq_v1_topic_proto_depIdxs = []int32{
 	22, // 0: plaitmq.v1.Topic.attributes:type_name -> plaitmq.v1.Topic.AttributesEntry
@@ -1453,40 +1483,41 @@ var file_plaitmq_v1_topic_proto_depIdxs = []int32{
 	1,  // 2: plaitmq.v1.Topic.owner:type_name -> plaitmq.v1.AmqpOwner
 	23, // 3: plaitmq.v1.TopicSettings.attributes:type_name -> plaitmq.v1.TopicSettings.AttributesEntry
 	25, // 4: plaitmq.v1.QueueStatus.last_stored_at:type_name -> google.protobuf.Timestamp
-	0,  // 5: plaitmq.v1.ListTopicsResponse.topics:type_name -> plaitmq.v1.Topic
-	0,  // 6: plaitmq.v1.GetTopicResponse.topic:type_name -> plaitmq.v1.Topic
-	3,  // 7: plaitmq.v1.GetTopicResponse.queues:type_name -> plaitmq.v1.QueueStatus
-	2,  // 8: plaitmq.v1.CreateTopicRequest.settings:type_name -> plaitmq.v1.TopicSettings
-	0,  // 9: plaitmq.v1.CreateTopicResponse.topic:type_name -> plaitmq.v1.Topic
-	2,  // 10: plaitmq.v1.UpdateTopicRequest.settings:type_name -> plaitmq.v1.TopicSettings
-	0,  // 11: plaitmq.v1.UpdateTopicResponse.topic:type_name -> plaitmq.v1.Topic
-	26, // 12: plaitmq.v1.TrimTopicRequest.before:type_name -> plaitmq.v1.Point
-	27, // 13: plaitmq.v1.TrimTopicRequest.positions:type_name -> plaitmq.v1.Position
-	16, // 14: plaitmq.v1.TrimTopicResponse.queues:type_name -> plaitmq.v1.QueueTrim
-	24, // 15: plaitmq.v1.TrimTopicResponse.unread:type_name -> plaitmq.v1.TrimTopicResponse.UnreadEntry
-	19, // 16: plaitmq.v1.GetCompactionResponse.queues:type_name -> plaitmq.v1.QueueCompaction
-	25, // 17: plaitmq.v1.QueueCompaction.last_pass_at:type_name -> google.protobuf.Timestamp
-	4,  // 18: plaitmq.v1.TopicService.ListTopics:input_type -> plaitmq.v1.ListTopicsRequest
-	6,  // 19: plaitmq.v1.TopicService.GetTopic:input_type -> plaitmq.v1.GetTopicRequest
-	8,  // 20: plaitmq.v1.TopicService.CreateTopic:input_type -> plaitmq.v1.CreateTopicRequest
-	10, // 21: plaitmq.v1.TopicService.UpdateTopic:input_type -> plaitmq.v1.UpdateTopicRequest
-	12, // 22: plaitmq.v1.TopicService.DeleteTopic:input_type -> plaitmq.v1.DeleteTopicRequest
-	14, // 23: plaitmq.v1.TopicService.TrimTopic:input_type -> plaitmq.v1.TrimTopicRequest
-	17, // 24: plaitmq.v1.TopicService.GetCompaction:input_type -> plaitmq.v1.GetCompactionRequest
-	20, // 25: plaitmq.v1.TopicService.CompactTopic:input_type -> plaitmq.v1.CompactTopicRequest
-	5,  // 26: plaitmq.v1.TopicService.ListTopics:output_type -> plaitmq.v1.ListTopicsResponse
-	7,  // 27: plaitmq.v1.TopicService.GetTopic:output_type -> plaitmq.v1.GetTopicResponse
-	9,  // 28: plaitmq.v1.TopicService.CreateTopic:output_type -> plaitmq.v1.CreateTopicResponse
-	11, // 29: plaitmq.v1.TopicService.UpdateTopic:output_type -> plaitmq.v1.UpdateTopicResponse
-	13, // 30: plaitmq.v1.TopicService.DeleteTopic:output_type -> plaitmq.v1.DeleteTopicResponse
-	15, // 31: plaitmq.v1.TopicService.TrimTopic:output_type -> plaitmq.v1.TrimTopicResponse
-	18, // 32: plaitmq.v1.TopicService.GetCompaction:output_type -> plaitmq.v1.GetCompactionResponse
-	21, // 33: plaitmq.v1.TopicService.CompactTopic:output_type -> plaitmq.v1.CompactTopicResponse
-	26, // [26:34] is the sub-list for method output_type
-	18, // [18:26] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	26, // 5: plaitmq.v1.ListTopicsRequest.page:type_name -> plaitmq.v1.Page
+	0,  // 6: plaitmq.v1.ListTopicsResponse.topics:type_name -> plaitmq.v1.Topic
+	0,  // 7: plaitmq.v1.GetTopicResponse.topic:type_name -> plaitmq.v1.Topic
+	3,  // 8: plaitmq.v1.GetTopicResponse.queues:type_name -> plaitmq.v1.QueueStatus
+	2,  // 9: plaitmq.v1.CreateTopicRequest.settings:type_name -> plaitmq.v1.TopicSettings
+	0,  // 10: plaitmq.v1.CreateTopicResponse.topic:type_name -> plaitmq.v1.Topic
+	2,  // 11: plaitmq.v1.UpdateTopicRequest.settings:type_name -> plaitmq.v1.TopicSettings
+	0,  // 12: plaitmq.v1.UpdateTopicResponse.topic:type_name -> plaitmq.v1.Topic
+	27, // 13: plaitmq.v1.TrimTopicRequest.before:type_name -> plaitmq.v1.Point
+	28, // 14: plaitmq.v1.TrimTopicRequest.positions:type_name -> plaitmq.v1.Position
+	16, // 15: plaitmq.v1.TrimTopicResponse.queues:type_name -> plaitmq.v1.QueueTrim
+	24, // 16: plaitmq.v1.TrimTopicResponse.unread:type_name -> plaitmq.v1.TrimTopicResponse.UnreadEntry
+	19, // 17: plaitmq.v1.GetCompactionResponse.queues:type_name -> plaitmq.v1.QueueCompaction
+	25, // 18: plaitmq.v1.QueueCompaction.last_pass_at:type_name -> google.protobuf.Timestamp
+	4,  // 19: plaitmq.v1.TopicService.ListTopics:input_type -> plaitmq.v1.ListTopicsRequest
+	6,  // 20: plaitmq.v1.TopicService.GetTopic:input_type -> plaitmq.v1.GetTopicRequest
+	8,  // 21: plaitmq.v1.TopicService.CreateTopic:input_type -> plaitmq.v1.CreateTopicRequest
+	10, // 22: plaitmq.v1.TopicService.UpdateTopic:input_type -> plaitmq.v1.UpdateTopicRequest
+	12, // 23: plaitmq.v1.TopicService.DeleteTopic:input_type -> plaitmq.v1.DeleteTopicRequest
+	14, // 24: plaitmq.v1.TopicService.TrimTopic:input_type -> plaitmq.v1.TrimTopicRequest
+	17, // 25: plaitmq.v1.TopicService.GetCompaction:input_type -> plaitmq.v1.GetCompactionRequest
+	20, // 26: plaitmq.v1.TopicService.CompactTopic:input_type -> plaitmq.v1.CompactTopicRequest
+	5,  // 27: plaitmq.v1.TopicService.ListTopics:output_type -> plaitmq.v1.ListTopicsResponse
+	7,  // 28: plaitmq.v1.TopicService.GetTopic:output_type -> plaitmq.v1.GetTopicResponse
+	9,  // 29: plaitmq.v1.TopicService.CreateTopic:output_type -> plaitmq.v1.CreateTopicResponse
+	11, // 30: plaitmq.v1.TopicService.UpdateTopic:output_type -> plaitmq.v1.UpdateTopicResponse
+	13, // 31: plaitmq.v1.TopicService.DeleteTopic:output_type -> plaitmq.v1.DeleteTopicResponse
+	15, // 32: plaitmq.v1.TopicService.TrimTopic:output_type -> plaitmq.v1.TrimTopicResponse
+	18, // 33: plaitmq.v1.TopicService.GetCompaction:output_type -> plaitmq.v1.GetCompactionResponse
+	21, // 34: plaitmq.v1.TopicService.CompactTopic:output_type -> plaitmq.v1.CompactTopicResponse
+	27, // [27:35] is the sub-list for method output_type
+	19, // [19:27] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_plaitmq_v1_topic_proto_init() }
@@ -1494,6 +1525,7 @@ func file_plaitmq_v1_topic_proto_init() {
 	if File_plaitmq_v1_topic_proto != nil {
 		return
 	}
+	file_plaitmq_v1_page_proto_init()
 	file_plaitmq_v1_position_proto_init()
 	file_plaitmq_v1_topic_proto_msgTypes[2].OneofWrappers = []any{}
 	type x struct{}

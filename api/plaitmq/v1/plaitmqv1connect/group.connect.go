@@ -58,7 +58,7 @@ const (
 
 // GroupServiceClient is a client for the plaitmq.v1.GroupService service.
 type GroupServiceClient interface {
-	// Lists every group, by name.
+	// Lists groups, by name.
 	ListGroups(context.Context, *v1.ListGroupsRequest) (*v1.ListGroupsResponse, error)
 	// Returns a group with its members and its progress in each queue.
 	GetGroup(context.Context, *v1.GetGroupRequest) (*v1.GetGroupResponse, error)
@@ -226,7 +226,7 @@ func (c *groupServiceClient) ResetOffsets(ctx context.Context, req *v1.ResetOffs
 
 // GroupServiceHandler is an implementation of the plaitmq.v1.GroupService service.
 type GroupServiceHandler interface {
-	// Lists every group, by name.
+	// Lists groups, by name.
 	ListGroups(context.Context, *v1.ListGroupsRequest) (*v1.ListGroupsResponse, error)
 	// Returns a group with its members and its progress in each queue.
 	GetGroup(context.Context, *v1.GetGroupRequest) (*v1.GetGroupResponse, error)

@@ -58,7 +58,7 @@ const (
 
 // TopicServiceClient is a client for the plaitmq.v1.TopicService service.
 type TopicServiceClient interface {
-	// Lists every topic, by name.
+	// Lists topics, by name.
 	ListTopics(context.Context, *v1.ListTopicsRequest) (*v1.ListTopicsResponse, error)
 	// Returns a topic and the offsets of its queues.
 	GetTopic(context.Context, *v1.GetTopicRequest) (*v1.GetTopicResponse, error)
@@ -227,7 +227,7 @@ func (c *topicServiceClient) CompactTopic(ctx context.Context, req *v1.CompactTo
 
 // TopicServiceHandler is an implementation of the plaitmq.v1.TopicService service.
 type TopicServiceHandler interface {
-	// Lists every topic, by name.
+	// Lists topics, by name.
 	ListTopics(context.Context, *v1.ListTopicsRequest) (*v1.ListTopicsResponse, error)
 	// Returns a topic and the offsets of its queues.
 	GetTopic(context.Context, *v1.GetTopicRequest) (*v1.GetTopicResponse, error)
