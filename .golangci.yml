@@ -67,6 +67,7 @@ linters:
             - github.com/plaitmq/plaitmq/internal/commitlog
             - github.com/plaitmq/plaitmq/internal/disk
             - github.com/plaitmq/plaitmq/internal/message
+            - github.com/plaitmq/plaitmq/internal/auth
           deny: *module
         shard:
           list-mode: lax
@@ -166,6 +167,7 @@ linters:
             - github.com/plaitmq/plaitmq/internal/presence
             - github.com/plaitmq/plaitmq/internal/catalog
             - github.com/plaitmq/plaitmq/internal/filter
+            - github.com/plaitmq/plaitmq/internal/auth
           deny: *module
         rocketmq:
           list-mode: lax
@@ -272,6 +274,7 @@ linters:
             - github.com/plaitmq/plaitmq/internal/budget
             - github.com/plaitmq/plaitmq/internal/config
             - github.com/plaitmq/plaitmq/internal/disk
+            - github.com/plaitmq/plaitmq/internal/auth
           deny: *module
         client:
           list-mode: lax

@@ -15,9 +15,7 @@ import (
 // maxArgumentsBytes is what a client could send in one frame.
 const maxArgumentsBytes = 128 << 10
 
-func principalOf(ctx context.Context) auth.Principal {
-	return auth.Principal{Remote: callOf(ctx).remote}
-}
+func principalOf(ctx context.Context) auth.Principal { return sessionOf(ctx).Principal() }
 
 func (s *service) manage(ctx context.Context, vhost string) (*exchange.Conn, error) {
 	return s.routing.Manage(ctx, cmp.Or(vhost, exchange.DefaultVirtualHost), principalOf(ctx))
@@ -56,7 +54,7 @@ func declareUnless(lookup error, preview bool, declare func() error) (*pb.Declar
 }
 
 func (s *service) ListVirtualHosts(ctx context.Context, _ *pb.ListVirtualHostsRequest) (*pb.ListVirtualHostsResponse, error) {
-	vhosts, err := s.routing.VirtualHosts(ctx)
+	vhosts, err := s.routing.VirtualHosts(ctx, principalOf(ctx))
 	response := &pb.ListVirtualHostsResponse{}
 	for _, v := range vhosts {
 		response.Vhosts = append(response.Vhosts, &pb.VirtualHost{

@@ -1,7 +1,9 @@
 package admin
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -13,7 +15,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/plaitmq/plaitmq/api/plaitmq/v1"
-	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/budget"
 )
@@ -40,15 +41,20 @@ func callOf(ctx context.Context) *call { return ctx.Value(callKey{}).(*call) }
 
 func sessionOf(ctx context.Context) *broker.Session { return callOf(ctx).session }
 
-// admit gives a request its session and its share of memory.
+// admit gives a request its session and its share of memory. One without a login gets neither.
 func admit(b *broker.Broker, memory *budget.Pool, next http.Handler) http.Handler {
-	refusals := connect.NewErrorWriter()
+	d := newDoor(b)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		c := &call{session: b.Session(auth.Principal{Remote: r.RemoteAddr}), remote: r.RemoteAddr, memory: memory, connection: http.NewResponseController(w)}
+		who, err := d.identify(r)
+		if err != nil {
+			d.refuse(w, r, err)
+			return
+		}
+		c := &call{session: b.Session(who), remote: r.RemoteAddr, memory: memory, connection: http.NewResponseController(w)}
 		c.clientName, c.stall.Evict = clientName(r), c.cutOff
 		defer c.finish()
 		if err := c.take(callBytes); err != nil {
-			_ = refusals.Write(w, r, connectError(err))
+			_ = d.refusals.Write(w, r, connectError(err))
 			return
 		}
 		memory.Stalled(&c.stall)
@@ -84,7 +90,12 @@ func (s supervisor) WrapStreamingHandler(next connect.StreamingHandlerFunc) conn
 	return func(ctx context.Context, conn connect.StreamingHandlerConn) error {
 		stream := &supervisedStream{conn, callOf(ctx), s.limits.answer}
 		defer stream.awaitClient()
-		if err := next(ctx, stream); err != nil {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer stream.call.session.OnLogout(func(error) { cancel() })()
+		if err := next(ctx, stream); errors.Is(err, context.Canceled) {
+			return s.translate(cmp.Or(stream.call.session.LoggedIn(), err), conn.Spec(), conn.Peer())
+		} else if err != nil {
 			return s.translate(err, conn.Spec(), conn.Peer())
 		}
 		return nil

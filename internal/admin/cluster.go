@@ -12,6 +12,9 @@ import (
 )
 
 func (*service) GetClusterStatus(ctx context.Context, _ *pb.GetClusterStatusRequest) (*pb.GetClusterStatusResponse, error) {
+	if err := mayMonitor(ctx); err != nil {
+		return nil, err
+	}
 	status := describeCluster(sessionOf(ctx).ClusterStatus())
 	status.Problems = problemsOf(status)
 	status.Healthy = len(status.GetProblems()) == 0

@@ -22,6 +22,9 @@ const (
 func first[T any](list []T, count int) []T { return list[:min(len(list), count)] }
 
 func (s *service) GetDisk(ctx context.Context, request *pb.GetDiskRequest) (*pb.GetDiskResponse, error) {
+	if err := mayMonitor(ctx); err != nil {
+		return nil, err
+	}
 	count := cmp.Or(int(request.GetCount()), defaultDiskCount)
 	if count < 0 || count > maxDiskCount {
 		return nil, invalid("count %d: give 1 to %d", count, maxDiskCount)

@@ -25,6 +25,10 @@ var errorCodes = []struct {
 	{broker.ErrNoGroup, connect.CodeNotFound},
 	{broker.ErrNoMessage, connect.CodeNotFound},
 	{broker.ErrNoNode, connect.CodeNotFound},
+	{broker.ErrNoUser, connect.CodeNotFound},
+	{broker.ErrNoGrant, connect.CodeNotFound},
+	{broker.ErrNoToken, connect.CodeNotFound},
+	{broker.ErrLogin, connect.CodeUnauthenticated},
 	{exchange.ErrNotFound, connect.CodeNotFound},
 	{exchange.ErrNoVirtualHost, connect.CodeNotFound},
 	{exchange.ErrPrecondition, connect.CodeFailedPrecondition},
@@ -48,6 +52,9 @@ var errorCodes = []struct {
 }
 
 func connectError(err error) *connect.Error {
+	if denial, is := errors.AsType[*broker.DeniedError](err); is && denial.NoLogin && !errors.Is(err, broker.ErrOutcomeUnknown) {
+		return connect.NewError(connect.CodeUnauthenticated, err)
+	}
 	for _, row := range errorCodes {
 		if errors.Is(err, row.err) {
 			failure := connect.NewError(row.code, err)
@@ -84,6 +91,8 @@ func describeFailure(err error) (outcome, explanation string) {
 	switch connectError(err).Code() {
 	case connect.CodeNotFound:
 		return outcomeNotFound, text(err.Error())
+	case connect.CodePermissionDenied, connect.CodeUnauthenticated:
+		return outcomeRefused, text(err.Error())
 	case connect.CodeUnavailable, connect.CodeResourceExhausted:
 		return outcomeFailed, text(err.Error())
 	default:

@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// hostGuard keeps web pages away from a port that has no authentication. A page
+// hostGuard keeps web pages away from the port, which may require no login. A page
 // can point a name of its own at this address, which shows in Host, or send
 // across sites, which shows in Origin.
 type hostGuard struct {

@@ -59,7 +59,9 @@ func holdByID(ctx context.Context, name string) (broker.Held, error) {
 		}
 	}
 	id, err := sessionOf(ctx).HoldOf(ctx, locator)
-	if err != nil {
+	if isDenial(err) { // it may be a key that only looks like an id
+		return broker.Held{}, broker.ErrNoMessage
+	} else if err != nil {
 		return broker.Held{}, err
 	}
 	return sessionOf(ctx).Hold(ctx, id)
@@ -139,8 +141,6 @@ func (c holdChange) apply(ctx context.Context, targets []target) error {
 type tally map[string]int
 
 // logOutcomes records what was asked for and what came of it, which only this layer knows.
-func (s *service) logOutcomes(ctx context.Context, what string, request fmt.Stringer, outcomes tally, attributes ...any) {
-	s.logger.Info(what, append([]any{
-		"request", fmt.Sprintf("%.2000s", request), "outcomes", map[string]int(outcomes), "by", callOf(ctx).remote,
-	}, attributes...)...)
+func (*service) logOutcomes(ctx context.Context, what string, request fmt.Stringer, outcomes tally, attributes ...any) {
+	sessionOf(ctx).Audit(ctx, what, append([]any{"request", request, "outcomes", map[string]int(outcomes)}, attributes...)...)
 }

@@ -40,7 +40,7 @@ func (f transactionFilter) latestKafka(ctx context.Context, id string) (*pb.Tran
 		return nil, nil
 	}
 	latest, err := sessionOf(ctx).KafkaTransactionOf(ctx, id)
-	if errors.Is(err, broker.ErrNoTransactionalID) {
+	if errors.Is(err, broker.ErrNoTransactionalID) || isDenial(err) { // the name may be a half message's
 		return nil, nil
 	} else if err != nil {
 		return nil, err

@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	pb "github.com/plaitmq/plaitmq/api/plaitmq/v1"
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/filter"
@@ -250,7 +251,10 @@ func (s *service) agreeOnOrder(ctx context.Context, key memberKey, order pb.Orde
 }
 
 // Leave returns once the member can be lent nothing more.
-func (s *service) Leave(_ context.Context, request *pb.LeaveRequest) (*pb.LeaveResponse, error) {
+func (s *service) Leave(ctx context.Context, request *pb.LeaveRequest) (*pb.LeaveResponse, error) {
+	if err := sessionOf(ctx).May(auth.Read, auth.Group(request.GetGroup())); err != nil {
+		return nil, err
+	}
 	ms := s.members
 	ms.mu.Lock()
 	defer ms.mu.Unlock()

@@ -109,7 +109,7 @@ func (p sendPipe) serveOne(ctx context.Context, conn net.Conn, from *bufio.Reade
 		c.memory.Stalled(&c.stall)
 		_, err = conn.Write(answer)
 	}
-	return errors.Join(readErr, err)
+	return errors.Join(readErr, err, c.session.LoggedIn())
 }
 
 func (p sendPipe) sendFrame(ctx context.Context, frame []byte) (*pb.SendResponse, error) {

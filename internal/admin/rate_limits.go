@@ -13,12 +13,12 @@ import (
 const maxListedClients = 1000
 
 func parseSubject(kind, name string) (broker.Subject, error) {
-	for _, known := range []catalog.SubjectKind{catalog.TopicSubject, catalog.ClientSubject} {
+	for _, known := range []catalog.SubjectKind{catalog.TopicSubject, catalog.ClientSubject, catalog.UserSubject} {
 		if kind == known.String() {
 			return broker.Subject{Kind: known, Name: name}, nil
 		}
 	}
-	return broker.Subject{}, invalid("a limit is on a topic or a client, not on %.100q", kind)
+	return broker.Subject{}, invalid("a limit is on a topic, a client or a user, not on %.100q", kind)
 }
 
 func (*service) SetLimit(ctx context.Context, request *pb.SetLimitRequest) (*pb.ChangeLimitResponse, error) {

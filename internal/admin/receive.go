@@ -9,6 +9,7 @@ import (
 	"time"
 
 	pb "github.com/plaitmq/plaitmq/api/plaitmq/v1"
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/filter"
@@ -39,6 +40,9 @@ type poll struct {
 }
 
 func (s *service) Receive(ctx context.Context, request *pb.ReceiveRequest) (*pb.ReceiveResponse, error) {
+	if err := sessionOf(ctx).May(auth.Read, auth.Group(request.GetGroup())); err != nil {
+		return nil, err
+	}
 	p, err := newPoll(ctx, request)
 	if err != nil {
 		return nil, err
@@ -100,7 +104,7 @@ func (p *poll) await(ctx context.Context, into *broker.Leases) (*pb.ReceiveRespo
 			return nil, nil //nolint:nilnil // as the comment says
 		case ctx.Err() != nil:
 			return &pb.ReceiveResponse{}, nil
-		case errors.Is(err, broker.ErrDenied) && pause != nil && p.asked.GetWait().AsDuration() > 0:
+		case errors.Is(err, broker.ErrDenied) && !isDenial(err) && pause != nil && p.asked.GetWait().AsDuration() > 0:
 			rest = pauseRecheck
 		case errors.Is(err, broker.ErrNoTopic) && !late:
 			rest = topicRecheck

@@ -22,6 +22,7 @@ import (
 	"golang.org/x/net/netutil"
 
 	"github.com/plaitmq/plaitmq/api/plaitmq/v1/plaitmqv1connect"
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/budget"
 	"github.com/plaitmq/plaitmq/internal/exchange"
@@ -130,6 +131,9 @@ func (s *Server) routes(options Options, limits limits) http.Handler {
 	mount(plaitmqv1connect.NewDiskServiceHandler(api, settings))
 	mount(plaitmqv1connect.NewClusterServiceHandler(api, settings))
 	mount(plaitmqv1connect.NewBackupServiceHandler(api, settings))
+	mount(plaitmqv1connect.NewUserServiceHandler(api, settings))
+	d := newDoor(options.Broker)
+	d.mount(mux)
 
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
@@ -139,16 +143,16 @@ func (s *Server) routes(options Options, limits limits) http.Handler {
 		}
 		_, _ = io.WriteString(w, "ready\n")
 	})
-	mux.Handle("GET /metrics", promhttp.HandlerFor(options.Metrics, promhttp.HandlerOpts{
+	mux.Handle("GET /metrics", d.guard(auth.Read, promhttp.HandlerFor(options.Metrics, promhttp.HandlerOpts{
 		MaxRequestsInFlight: maxScrapes,
 		ErrorHandling:       promhttp.ContinueOnError,
 		ErrorLog:            slog.NewLogLogger(options.Logger.Handler(), slog.LevelWarn),
-	}))
+	})))
 	if options.Profiling {
-		mux.HandleFunc("/debug/pprof/", pprof.Index)
-		mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
-		mux.HandleFunc("/debug/pprof/symbol", pprof.Symbol)
-		mux.HandleFunc("/debug/pprof/trace", pprof.Trace)
+		mux.Handle("/debug/pprof/", d.guard(auth.Administer, http.HandlerFunc(pprof.Index)))
+		mux.Handle("/debug/pprof/profile", d.guard(auth.Administer, http.HandlerFunc(pprof.Profile)))
+		mux.Handle("/debug/pprof/symbol", d.guard(auth.Administer, http.HandlerFunc(pprof.Symbol)))
+		mux.Handle("/debug/pprof/trace", d.guard(auth.Administer, http.HandlerFunc(pprof.Trace)))
 	}
 	return mux
 }

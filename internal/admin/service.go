@@ -27,6 +27,9 @@ type service struct {
 }
 
 func (s *service) GetStatus(ctx context.Context, request *pb.GetStatusRequest) (*pb.GetStatusResponse, error) {
+	if err := mayMonitor(ctx); err != nil {
+		return nil, err
+	}
 	status := &pb.GetStatusResponse{
 		Version:         s.version,
 		StartedAt:       timestamppb.New(s.started),

@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/message"
 )
@@ -11,6 +12,9 @@ import (
 // added after the group subscribed. A client that begins at the end would otherwise skip
 // whatever was sent before it noticed the queue. Nothing is stored.
 func (s *Session) BeginAddedQueues(ctx context.Context, g *catalog.Group, queues []Queue, offsets map[message.QueueID]Committed) error {
+	if err := s.MayOnGroup(auth.See, g); err != nil {
+		return err
+	}
 	confirmed := Confirmed{}
 	for _, q := range queues {
 		sinceMs, subscribed := g.Subscriptions[q.Topic.Name]

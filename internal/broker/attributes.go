@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/catalog/catalogpb"
 	"github.com/plaitmq/plaitmq/internal/group"
@@ -49,6 +50,10 @@ func (e AttributeEdit) command() *catalogpb.AttributeEdit {
 
 // EditGroupAttributes creates the group if there is none and something is set.
 func (s *Session) EditGroupAttributes(ctx context.Context, name string, edit AttributeEdit) error {
+	if err := s.mayChange("group set", auth.Manage, auth.Group(name)); err != nil {
+		return err
+	}
+	s = s.Vouched()
 	var present map[string]string
 	if g := s.KnownGroup(name); g != nil {
 		present = g.Attributes
@@ -56,7 +61,7 @@ func (s *Session) EditGroupAttributes(ctx context.Context, name string, edit Att
 	if err := errors.Join(checkGroupName(name), checkGroupAttributes(catalog.Edited(present, edit.command()))); err != nil || edit.CheckOnly {
 		return err
 	}
-	return s.logged(s.b.changeCatalog(ctx, &catalogpb.Command{Kind: &catalogpb.Command_EditGroup{
+	return s.Audited(s.b.changeCatalog(ctx, &catalogpb.Command{Kind: &catalogpb.Command_EditGroup{
 		EditGroup: &catalogpb.EditGroup{Name: name, Edit: edit.command()},
 	}}), "group set", "group", name)
 }
@@ -64,17 +69,23 @@ func (s *Session) EditGroupAttributes(ctx context.Context, name string, edit Att
 // NodeAttributes returns what front ends keep for a node's number, or for
 // catalog.EveryNode. No node acts on them. The result must not be modified.
 func (s *Session) NodeAttributes(number uint32) map[string]string {
+	if s.May(auth.Read, auth.Cluster) != nil {
+		return nil
+	}
 	return s.b.catalog.NodeAttributes(number)
 }
 
 // EditNodeAttributes changes what NodeAttributes returns, on every node.
 func (s *Session) EditNodeAttributes(ctx context.Context, number uint32, edit AttributeEdit) error {
+	if err := s.mayChange("node attributes set", auth.Manage, auth.Cluster); err != nil {
+		return err
+	}
 	if number != catalog.EveryNode && !slices.ContainsFunc(s.b.Nodes(), func(n Node) bool { return n.Number == number }) {
 		return fmt.Errorf("%w node number %d: the cluster has no such node", ErrInvalid, number)
 	} else if err := checkAttributes(catalog.Edited(s.NodeAttributes(number), edit.command())); err != nil || edit.CheckOnly {
 		return err
 	}
-	return s.logged(s.b.changeCatalog(ctx, &catalogpb.Command{Kind: &catalogpb.Command_EditNode{
+	return s.Audited(s.b.changeCatalog(ctx, &catalogpb.Command{Kind: &catalogpb.Command_EditNode{
 		EditNode: &catalogpb.EditNode{Number: number, Edit: edit.command()},
 	}}), "node attributes set", "number", number)
 }

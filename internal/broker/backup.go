@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/time/rate"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/cluster"
 	"github.com/plaitmq/plaitmq/internal/metric"
 	"github.com/plaitmq/plaitmq/internal/replica"
@@ -46,6 +47,9 @@ type backupCounts struct {
 
 // Backup sends everything that was acknowledged before the call, while traffic goes on.
 func (s *Session) Backup(ctx context.Context, request BackupRequest, sink BackupSink) error {
+	if err := s.mayChange("backup begun", auth.Administer, auth.Cluster); err != nil {
+		return err
+	}
 	counts, limit := &s.b.backups, cmp.Or(request.BytesPerSecond, defaultBackupRate)
 	if limit < minBackupRate {
 		return fmt.Errorf("%w rate of %d bytes a second: give at least %d", ErrInvalid, limit, minBackupRate)
@@ -73,6 +77,9 @@ func (s *Session) Backup(ctx context.Context, request BackupRequest, sink Backup
 
 // ConfirmBackup takes the client's word that a backup is stored. One that was sent may yet have failed there.
 func (s *Session) ConfirmBackup(takenAt time.Time) error {
+	if err := s.May(auth.Administer, auth.Cluster); err != nil {
+		return err
+	}
 	if takenAt.Unix() <= 0 || takenAt.After(s.b.cluster.Now().Add(time.Minute)) {
 		return fmt.Errorf("%w instant of a backup: give the one in its plan", ErrInvalid)
 	}

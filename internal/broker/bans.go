@@ -1,10 +1,12 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 )
 
@@ -14,10 +16,13 @@ const banPrefix = "banned."
 
 // MayReadTopic is MayRead for one topic, from which the group may also be banned.
 func (s *Session) MayReadTopic(g *catalog.Group, topic *catalog.Topic) error {
+	if err := cmp.Or(s.MayOnGroup(auth.Read, g), s.MayOnTopic(auth.Read, topic)); err != nil {
+		return err
+	}
 	if IsBanned(g, topic.Name) {
 		return fmt.Errorf("%w: group %q is banned from reading topic %q", ErrDenied, g.Name, topic.Name)
 	}
-	return s.MayRead(g)
+	return s.checkNotPaused(g)
 }
 
 // IsBanned does not allocate.
@@ -41,6 +46,9 @@ func BannedTopics(g *catalog.Group) (topics []string) {
 
 // SetBan stops or allows a group's reading of a topic, which need not exist.
 func (s *Session) SetBan(ctx context.Context, g *catalog.Group, topic string, banned bool) (*catalog.Group, error) {
+	if err := s.mayChange("group set", auth.Manage, auth.Group(g.Name)); err != nil {
+		return nil, err
+	}
 	if err := checkTopicName(topic); err != nil {
 		return nil, err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/message"
 	"github.com/plaitmq/plaitmq/internal/shard"
 )
@@ -14,6 +15,10 @@ type Dated struct{ Offset, BornAtMs int64 }
 // FirstBornSince finds the first message that its producer dated at or after a time.
 // As on Kafka, that may be one of an open or aborted transaction.
 func (s *Session) FirstBornSince(ctx context.Context, q Queue, timeMs int64) (first Dated, found bool, err error) {
+	if err := s.MayOnTopic(auth.See, q.Topic); err != nil {
+		return first, false, err
+	}
+	s = s.Vouched()
 	if err := q.checkReadable(); err != nil {
 		return first, false, err
 	}
@@ -33,6 +38,10 @@ func (s *Session) FirstBornSince(ctx context.Context, q Queue, timeMs int64) (fi
 
 // LastBorn finds the first message with the latest time that a producer gave.
 func (s *Session) LastBorn(ctx context.Context, q Queue) (last Dated, found bool, err error) {
+	if err := s.MayOnTopic(auth.See, q.Topic); err != nil {
+		return last, false, err
+	}
+	s = s.Vouched()
 	if err := q.checkReadable(); err != nil {
 		return last, false, err
 	}

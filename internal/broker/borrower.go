@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/cluster"
 	"github.com/plaitmq/plaitmq/internal/message"
 	"github.com/plaitmq/plaitmq/internal/shard"
@@ -91,7 +93,7 @@ type Delivery struct {
 func (b *Borrower) Get(ctx context.Context, source Source, noAck bool, visit func(d *Delivery, left int64)) (found bool, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, leaderPatience)
 	defer cancel()
-	if err := b.session.MayRead(source.Group); err != nil {
+	if err := cmp.Or(b.session.maySource(auth.Read, source), b.session.MayRead(source.Group)); err != nil {
 		return false, err
 	}
 	id := source.rules(0).LedgerID

@@ -14,7 +14,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/cluster"
 	"github.com/plaitmq/plaitmq/internal/disk"
@@ -63,6 +62,8 @@ type Options struct {
 	CompactionBytesPerSecond int64
 	// Key is the cluster key. It is zero, and so no secret, in a cluster that needs no login and was given none.
 	Key secret.Key
+	// RequireLogin denies all that no grant allows.
+	RequireLogin bool
 }
 
 // Broker serves front ends from a cluster.
@@ -92,6 +93,7 @@ type Broker struct {
 
 	backups backupCounts
 	lending lending
+	access  access
 
 	messagesIn, bytesIn, messagesOut, bytesOut atomic.Uint64
 	expiredMessages, deletedUnread             atomic.Uint64
@@ -119,6 +121,7 @@ func New(c *cluster.Cluster, opts Options) *Broker {
 	b.lending.memoryOpen, b.lending.complaints.Interval = make(chan struct{}), 10*time.Second
 	ctx, stop := context.WithCancel(context.Background())
 	b.stop = stop
+	b.startAccess(ctx)
 	b.workers.Go(func() { b.commits.run(ctx) })
 	b.workers.Go(func() { b.runUpkeep(ctx) })
 	b.workers.Go(func() { b.runRetention(ctx) })
@@ -156,19 +159,11 @@ func (b *Broker) Options() Options { return b.opts }
 func (b *Broker) AutoCreateTopics() bool { return b.opts.AutoCreateTopics }
 
 // Ready returns nil while the broker can serve.
-func (b *Broker) Ready() error { return b.cluster.Ready() }
-
-// Session is the broker as one caller sees it. It is safe for concurrent use.
-type Session struct {
-	b         *Broker
-	principal auth.Principal
-}
-
-// Session returns the calls that principal can make.
-func (b *Broker) Session(principal auth.Principal) *Session { return &Session{b, principal} }
-
-func (s *Session) logChange(what string, attributes ...any) {
-	s.b.opts.Logger.Info(what, append(attributes, "by", s.principal.Remote)...)
+func (b *Broker) Ready() error {
+	if err := b.cluster.Ready(); err != nil || !b.opts.RequireLogin || len(b.catalog.Users().ByName) > 0 {
+		return err
+	}
+	return fmt.Errorf("%w: the first admin is not made yet", ErrUnavailable)
 }
 
 func (b *Broker) shardOf(q Queue) *cluster.Shard { return b.cluster.Shard(q.shard()) }

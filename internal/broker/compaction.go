@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/cluster"
 	"github.com/plaitmq/plaitmq/internal/shard"
@@ -62,6 +63,9 @@ type Compaction struct {
 
 // Compaction describes each queue of a compacted topic.
 func (s *Session) Compaction(ctx context.Context, topic *catalog.Topic) ([]Compaction, error) {
+	if err := s.MayOnTopic(auth.See, topic); err != nil {
+		return nil, err
+	}
 	if !topic.Compacts() {
 		return nil, fmt.Errorf("%w: topic %q is not compacted; see `plaitmq topic update --compact`", ErrRefused, topic.Name)
 	}
@@ -79,6 +83,9 @@ func (s *Session) Compaction(ctx context.Context, topic *catalog.Topic) ([]Compa
 
 // Compact has all that is dirty now compacted soon, whether or not that pays.
 func (s *Session) Compact(ctx context.Context, topic *catalog.Topic) error {
+	if err := s.mayChange("compaction requested", auth.Manage, auth.Topic(topic.Name)); err != nil {
+		return err
+	}
 	all, err := s.Compaction(ctx, topic)
 	if err != nil {
 		return err
@@ -89,7 +96,7 @@ func (s *Session) Compact(ctx context.Context, topic *catalog.Topic) error {
 			dirty = append(dirty, Queue{topic, number})
 		}
 	}
-	return s.logged(byShard(s.b, dirty, itself, func(in *cluster.Shard, queues []Queue) error {
+	return s.Audited(byShard(s.b, dirty, itself, func(in *cluster.Shard, queues []Queue) error {
 		wanted := map[uint64]*shardpb.Cleaning{}
 		for _, q := range queues {
 			wanted[uint64(q.ID())] = &shardpb.Cleaning{WantedBefore: all[q.Number].Dirty.End}

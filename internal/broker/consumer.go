@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/shard"
 )
 
@@ -18,7 +19,7 @@ type Sink interface {
 	Deliver(*Delivery)
 	// Flush follows some deliveries, about a megabyte at most. It may block.
 	Flush()
-	// Ended is the last call, if the source is deleted.
+	// Ended is the last call, if the source is deleted or may no longer be read.
 	Ended(error)
 }
 
@@ -44,9 +45,10 @@ type Consumer struct {
 	sinceNs int64
 	begun   chan struct{} // closed by Start, or by a stop before that
 
-	sinkMu sync.Mutex
-	sink   Sink
-	muted  atomic.Bool
+	sinkMu    sync.Mutex
+	sink      Sink
+	muted     atomic.Bool
+	allowedBy *standing
 
 	// Guarded by b.mu.
 	window           window
@@ -55,6 +57,7 @@ type Consumer struct {
 	started, stopped bool
 	ended            error
 	turn             int
+	dismiss          func() // its sentry
 }
 
 func (b *Borrower) newConsumer(source Source, opts ConsumeOptions, sink Sink) *Consumer {
@@ -70,13 +73,38 @@ func (b *Borrower) Consume(ctx context.Context, source Source, opts ConsumeOptio
 	ctx, cancel := context.WithTimeout(ctx, leaderPatience)
 	defer cancel()
 	c := b.newConsumer(source, opts, sink)
-	if err := c.sitDown(ctx, source); err != nil {
+	if err := c.mayRead(); err != nil {
+		return nil, err
+	} else if err := c.sitDown(ctx, source); err != nil {
 		return nil, err
 	}
+	dismiss := b.session.OnDenied(c.mayRead, c.deny)
+	b.mu.Lock()
+	if c.dismiss = dismiss; c.stopped {
+		dismiss()
+	}
+	b.mu.Unlock()
 	if source.Group != nil {
 		b.links.Go(c.followQueues)
 	}
 	return c, nil
+}
+
+func (c *Consumer) mayRead() error { return c.b.session.maySource(auth.Read, c.source) }
+
+// deny does not block. The consumer's loans stay, as after Cancel.
+func (c *Consumer) deny(why error) { go c.end(why) }
+
+// stillMayRead needs sinkMu.
+func (c *Consumer) stillMayRead() (err error) {
+	if s := c.b.session; !s.open {
+		if now := s.stands(); now != c.allowedBy {
+			if err = c.mayRead(); err == nil {
+				c.allowedBy = now
+			}
+		}
+	}
+	return err
 }
 
 // sitDown takes a seat at all of the queues that the consumer lacks, or at none.
@@ -175,7 +203,9 @@ func (c *Consumer) stop() []*link {
 	if !c.started {
 		c.muted.Store(true)
 	}
-	c.stopped = true
+	if c.stopped = true; c.dismiss != nil {
+		c.dismiss()
+	}
 	c.begin()
 	c.refill()
 	return slices.Clone(c.links)
@@ -192,7 +222,7 @@ func awaitStops(ctx context.Context, links []*link) error {
 	return nil
 }
 
-// end is for a source that was deleted.
+// end is for a source that was deleted, or may no longer be read.
 func (c *Consumer) end(why error) {
 	b := c.b
 	b.mu.Lock()

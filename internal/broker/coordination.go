@@ -8,6 +8,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/cluster"
 	"github.com/plaitmq/plaitmq/internal/group"
@@ -34,6 +35,9 @@ type Coordinated struct {
 
 // CoordinatorOf says which node coordinates a group, or would. It creates nothing.
 func (s *Session) CoordinatorOf(name string) (Leadership, error) {
+	if err := s.May(auth.See, auth.Group(name)); err != nil {
+		return Leadership{}, err
+	}
 	if err := checkGroupName(name); err != nil {
 		return Leadership{}, err
 	}
@@ -69,6 +73,9 @@ func (s *Session) checkCoordinates(name string) error {
 
 // Coordinate returns a group that exists, and that this node coordinates.
 func (s *Session) Coordinate(name string) (*Coordinated, error) {
+	if err := s.May(auth.Read|auth.Manage, auth.Group(name)); err != nil {
+		return nil, err
+	}
 	if err := s.checkCoordinates(name); err != nil {
 		return nil, err
 	}
@@ -81,6 +88,9 @@ func (s *Session) Coordinate(name string) (*Coordinated, error) {
 
 // CoordinateOrCreate is Coordinate for a call that creates the group if there is none.
 func (s *Session) CoordinateOrCreate(ctx context.Context, name string) (*Coordinated, error) {
+	if err := s.May(auth.Read|auth.Manage, auth.Group(name)); err != nil {
+		return nil, err
+	}
 	if err := s.checkCoordinates(name); err != nil {
 		return nil, err
 	}
@@ -114,6 +124,9 @@ func (b *Broker) openGroup(g *catalog.Group) (opened *group.Group, term uint64, 
 
 // Delete removes the group, unless it has members.
 func (c *Coordinated) Delete(ctx context.Context) error {
+	if err := c.session.mayChange("group deleted", auth.Manage, auth.Group(c.record.Name)); err != nil {
+		return err
+	}
 	return c.WhileEmpty(ctx, func() error { return c.session.DeleteGroup(ctx, c.record.Name) })
 }
 
@@ -127,6 +140,9 @@ func summaries(ctx context.Context, in *cluster.Shard, id message.GroupID) (map[
 
 // Membership describes the members that a group's coordinator knows, from any node.
 func (s *Session) Membership(ctx context.Context, g *catalog.Group) (group.Description, error) {
+	if err := s.MayOnGroup(auth.See, g); err != nil {
+		return group.Description{}, err
+	}
 	in := s.b.cluster.Shard(g.Shard)
 	stored, err := summaries(ctx, in, g.ID)
 	if err != nil {

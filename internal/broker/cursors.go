@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/cluster"
 	"github.com/plaitmq/plaitmq/internal/shard"
@@ -57,6 +58,9 @@ const maxYoungMessages = 1_000_000
 // Cursor returns a group's position, as of every earlier Commit, and every CommitSoon
 // on this node.
 func (s *Session) Cursor(ctx context.Context, g *catalog.Group, q Queue) (Cursor, error) {
+	if err := s.mayAsGroup(auth.See, g, q); err != nil {
+		return Cursor{}, err
+	}
 	status, err := s.b.cursorStatus(ctx, g, q, shard.QueueStatus{})
 	return status.Cursor, err
 }
@@ -64,6 +68,9 @@ func (s *Session) Cursor(ctx context.Context, g *catalog.Group, q Queue) (Cursor
 // PeekCursor is Cursor without the round trip that proves the leader is still one. It
 // is cheap enough for every pull, and may be out of date during a change of leader.
 func (s *Session) PeekCursor(ctx context.Context, g *catalog.Group, q Queue) (Cursor, error) {
+	if err := s.mayAsGroup(auth.See, g, q); err != nil {
+		return Cursor{}, err
+	}
 	status, err := s.b.cursorStatus(ctx, g, q, shard.QueueStatus{Unconfirmed: true})
 	return status.Cursor, err
 }
@@ -91,12 +98,18 @@ func checkCommit(q Queue, offset int64) error {
 
 // Commit moves a cursor, at most to the queue's end. It is durable on return.
 func (s *Session) Commit(ctx context.Context, g *catalog.Group, q Queue, offset int64, direction Direction) error {
+	if err := s.maySteer(g, q); err != nil {
+		return err
+	}
 	_, err := s.setCursor(ctx, direction.mode(), g, q, offset)
 	return err
 }
 
 // CommitSoon is a Commit that nobody waits for. It is submitted within 50 ms.
 func (s *Session) CommitSoon(g *catalog.Group, q Queue, offset int64, direction Direction) error {
+	if err := s.maySteer(g, q); err != nil {
+		return err
+	}
 	if err := checkCommit(q, offset); err != nil {
 		return err
 	}
@@ -112,12 +125,18 @@ func (s *Session) CommitSoon(g *catalog.Group, q Queue, offset int64, direction 
 // Resume ends Seeking, if offset is where the cursor was moved to. A front end calls
 // it once a member has taken the new position up.
 func (s *Session) Resume(ctx context.Context, g *catalog.Group, q Queue, offset int64) error {
+	if err := s.maySteer(g, q); err != nil {
+		return err
+	}
 	_, err := s.setCursor(ctx, shardpb.SetCursors_RESUME, g, q, offset)
 	return err
 }
 
 // CheckSeek returns why Seek would be refused now.
 func (s *Session) CheckSeek(ctx context.Context, g *catalog.Group) error {
+	if err := s.MayOnGroup(auth.Manage, g); err != nil {
+		return err
+	}
 	return s.b.checkNoMembers(ctx, g, "nothing was moved")
 }
 
@@ -125,6 +144,14 @@ func (s *Session) CheckSeek(ctx context.Context, g *catalog.Group) error {
 // and returns where they are now. Commits of members that do not know yet are ignored.
 // It is refused while the group has members of Kafka's consumer protocols.
 func (s *Session) Seek(ctx context.Context, g *catalog.Group, positions []Position) ([]Position, error) {
+	if err := s.mayChange("group moved", auth.Manage, auth.Group(g.Name)); err != nil {
+		return nil, err
+	}
+	for _, p := range positions {
+		if err := s.MayOnTopic(auth.See, p.Queue.Topic); err != nil {
+			return nil, s.Audited(err, "group moved", "group", g.Name)
+		}
+	}
 	if err := s.CheckSeek(ctx, g); err != nil || len(positions) == 0 {
 		return nil, err
 	}
@@ -135,13 +162,11 @@ func (s *Session) Seek(ctx context.Context, g *catalog.Group, positions []Positi
 		err = fmt.Errorf("%w: some queues may have been moved: %s", ErrOutcomeUnknown, err.Error())
 	}
 	if errors.Is(err, ErrOutcomeUnknown) {
-		s.logChange("group perhaps moved", "group", g.Name, "topic", first.Topic.Name, "error", err)
 		s.b.tellOfSeek(g, positions)
 	}
-	if err != nil {
+	if s.Audited(err, "group moved", "group", g.Name, "topic", first.Topic.Name, "queues", len(positions)) != nil {
 		return nil, err
 	}
-	s.logChange("group moved", "group", g.Name, "topic", first.Topic.Name, "queues", len(positions))
 	s.b.tellOfSeek(g, moved)
 	if err = s.b.checkNoMembers(ctx, g, "one that joined during the move may undo it"); errors.Is(err, ErrUnavailable) {
 		err = fmt.Errorf("%w: %w", ErrOutcomeUnknown, err)
@@ -197,6 +222,9 @@ func (b *Broker) deletedMeanwhile(g *catalog.Group, q Queue) error {
 // while it was starting. RocketMQ applications expect it to read a young queue from
 // the start, so it does, unless the group is StrictLast.
 func (s *Session) StartOffset(ctx context.Context, g *catalog.Group, q Queue, from From) (int64, error) {
+	if err := s.mayAsGroup(auth.See, g, q); err != nil {
+		return 0, err
+	}
 	status, err := s.Status(ctx, q)
 	if err != nil || from == FromFirst || status.Start == status.End {
 		return status.Start, err
@@ -221,6 +249,9 @@ func (s *Session) StartOffset(ctx context.Context, g *catalog.Group, q Queue, fr
 
 // Begin returns a group's cursor, first storing StartOffset as the cursor if there is none.
 func (s *Session) Begin(ctx context.Context, g *catalog.Group, q Queue, from From) (int64, error) {
+	if err := s.maySteer(g, q); err != nil {
+		return 0, err
+	}
 	cursor, err := s.Cursor(ctx, g, q)
 	if err != nil || cursor.Exists {
 		return cursor.Offset, err

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/format/rocketmq"
 	"github.com/plaitmq/plaitmq/internal/message"
@@ -32,6 +33,8 @@ type DeadLetterFilter struct {
 	// Where must not block.
 	Where    func(*message.Message) bool
 	MaxCount int
+
+	reader *Session // is shown none from a topic that it may not read
 }
 
 // DeadLetter is one that has been neither redriven nor dropped.
@@ -51,6 +54,11 @@ func (d *DeadLetter) place() message.Place {
 
 // DeadLetters visits those that match, queue by queue, until visit returns an error.
 func (s *Session) DeadLetters(ctx context.Context, filter DeadLetterFilter, visit func(*DeadLetter) error) error {
+	filter.reader = s
+	if err := s.May(auth.Read, auth.Group(filter.Group)); err != nil {
+		return err
+	}
+	s = s.Vouched()
 	return s.eachDeadLetterPage(ctx, filter, func(page []DeadLetter) (err error) {
 		for i := 0; i < len(page) && err == nil; i++ {
 			err = visit(&page[i])
@@ -63,6 +71,11 @@ func (s *Session) DeadLetters(ctx context.Context, filter DeadLetterFilter, visi
 // perSecond; 0 has no limit. Each is marked in the step that stores its copy, so none is
 // sent twice: one that another run took first is reported with ErrSettled.
 func (s *Session) Redrive(ctx context.Context, filter DeadLetterFilter, perSecond float64, report func(*DeadLetter, error) error) error {
+	filter.reader = s
+	if err := s.mayEndDeadLetters("redrive begun", filter.Group); err != nil {
+		return err
+	}
+	s = s.Vouched()
 	step, limiter := deadLetterPage, rate.NewLimiter(rate.Inf, 0)
 	if perSecond > 0 {
 		step = int(min(max(perSecond/20, 1), deadLetterPage))
@@ -81,6 +94,14 @@ func (s *Session) Redrive(ctx context.Context, filter DeadLetterFilter, perSecon
 		}
 		return err
 	})
+}
+
+// mayEndDeadLetters wants Read too, as the caller is told of each.
+func (s *Session) mayEndDeadLetters(what, group string) error {
+	if err := s.mayChange(what, auth.Manage, auth.Group(group)); err != nil {
+		return err
+	}
+	return s.mayChange(what, auth.Read, auth.Group(group))
 }
 
 func (s *Session) redriveTarget(ctx context.Context, group string, from Queue) (Queue, error) {
@@ -129,6 +150,11 @@ func (s *Session) redrive(ctx context.Context, letters []DeadLetter, target Queu
 
 // DropDeadLetters gives dead letters up, so that retention can take them.
 func (s *Session) DropDeadLetters(ctx context.Context, filter DeadLetterFilter, report func(*DeadLetter, error) error) error {
+	filter.reader = s
+	if err := s.mayEndDeadLetters("dropping of dead letters begun", filter.Group); err != nil {
+		return err
+	}
+	s = s.Vouched()
 	s.logChange("dropping of dead letters begun", "group", filter.Group)
 	return s.eachDeadLetterPage(ctx, filter, func(page []DeadLetter) error {
 		items := make([]*shardpb.Settle_Item, len(page))
@@ -166,6 +192,9 @@ func (s *Session) eachDeadLetterPage(ctx context.Context, filter DeadLetterFilte
 	left := cmp.Or(filter.MaxCount, math.MaxInt)
 	for number, unread := range ranges {
 		for unread.Start < unread.End && left > 0 {
+			if err := filter.reader.MayOnTopic(auth.Read, topic); err != nil { // a redrive can take hours
+				return err
+			}
 			page, err := s.readDeadLetters(ctx, Queue{topic, number}, &unread, &filter)
 			if page = page[:min(len(page), left)]; err == nil && len(page) > 0 {
 				err, left = handle(page), left-len(page)
@@ -234,6 +263,9 @@ func (s *Session) readPage(ctx context.Context, request ReadRequest, visit func(
 }
 
 func (f *DeadLetterFilter) appendMatch(b *Broker, page []DeadLetter, found *Found) ([]DeadLetter, error) {
+	if f.reader.MayReadMessage(found.In.Topic, &found.Stored) != nil {
+		return page, nil
+	}
 	sent, err := b.copyOf(&found.Stored, found.In.Topic)
 	if err != nil {
 		return nil, err

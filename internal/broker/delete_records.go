@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/cluster"
 	"github.com/plaitmq/plaitmq/internal/shard"
@@ -23,6 +24,10 @@ var ErrOutOfRange = errors.New("offset out of range")
 // DeleteBefore moves a queue's start up to an offset, also past what groups have not read,
 // and returns the start. It waits for transactions that are open before the offset.
 func (s *Session) DeleteBefore(ctx context.Context, q Queue, offset int64) (int64, error) {
+	if err := s.mayChange("messages deleted", auth.Manage, auth.Topic(q.Topic.Name)); err != nil {
+		return 0, err
+	}
+	s = s.Vouched()
 	if err := checkTrimmable(q.Topic); err != nil {
 		return 0, err
 	}
@@ -80,6 +85,11 @@ func (s *Session) Trim(ctx context.Context, request TrimRequest) ([]Trimmed, err
 		return nil, nil
 	}
 	topic := request.Before[0].Queue.Topic
+	for _, p := range request.Before {
+		if err := s.MayOnTopic(auth.Manage, p.Queue.Topic); err != nil {
+			return nil, s.Audited(err, "messages deleted", "topic", p.Queue.Topic.Name)
+		}
+	}
 	if err := cmp.Or(checkTrimmable(topic), s.Sync(ctx)); err != nil {
 		return nil, err
 	}

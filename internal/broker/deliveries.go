@@ -2,11 +2,13 @@ package broker
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/cluster"
 	"github.com/plaitmq/plaitmq/internal/message"
@@ -127,6 +129,10 @@ func (d *deliveries) traffic(_ context.Context, keys *[]tallyKey) *[Periods]Traf
 // Delivered sums what a group was given from the queues that topics have on a lane.
 // It leaves out nodes that do not answer, and what a node gave before its last start.
 func (s *Session) Delivered(ctx context.Context, g *catalog.Group, lane int, topics ...*catalog.Topic) [Periods]Traffic {
+	if s.MayOnGroup(auth.See, g) != nil {
+		return [Periods]Traffic{}
+	}
+	topics = visible(s, auth.See, slices.Clone(topics), topicResource)
 	keys := make([]tallyKey, len(topics))
 	for i, topic := range topics {
 		keys[i] = tallyKey{g.ID, topic.Queues[0], lane}
@@ -148,6 +154,9 @@ func (s *Session) Delivered(ctx context.Context, g *catalog.Group, lane int, top
 // Arrived counts what the queues that a topic has on a lane have stored in a period.
 // It goes by offsets, so it leaves out what has been deleted from their starts.
 func (s *Session) Arrived(ctx context.Context, topic *catalog.Topic, lane int, period Period) (Traffic, error) {
+	if err := s.MayOnTopic(auth.See, topic); err != nil {
+		return Traffic{}, err
+	}
 	var messages int64
 	sinceMs, confirmed := s.b.Now().Add(-period.Length()).UnixMilli(), Confirmed{}
 	for _, number := range topic.Lanes[lane] {

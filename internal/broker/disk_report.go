@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/cluster"
 	"github.com/plaitmq/plaitmq/internal/shard"
@@ -101,6 +102,9 @@ func (b *Broker) serveDisk(ctx context.Context, _ *struct{}) *diskReply {
 
 // Disk asks every node. A shard is described by its leader, or else by any of its replicas.
 func (s *Session) Disk(ctx context.Context) *DiskReport {
+	if err := s.May(auth.Read, auth.Cluster); err != nil {
+		return &DiskReport{Problems: []string{err.Error()}}
+	}
 	b, nodes := s.b, s.b.cluster.Nodes()
 	ctx, cancel := context.WithTimeout(ctx, diskTimeout)
 	defer cancel()

@@ -4,12 +4,16 @@ import (
 	"context"
 	"errors"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/message"
 	"github.com/plaitmq/plaitmq/internal/shard"
 )
 
 // StoredFrom is StoredAt for the first message at or after an offset, which compaction may have taken.
 func (s *Session) StoredFrom(ctx context.Context, q Queue, from int64) (offset, storedAtMs int64, err error) {
+	if err := s.MayOnTopic(auth.See, q.Topic); err != nil {
+		return from, 0, err
+	}
 	if !q.Topic.Compacts() { // the index then nearly always knows
 		if storedAtMs, err = s.StoredAt(ctx, q, from); !errors.Is(err, ErrNoMessage) {
 			return from, storedAtMs, err
@@ -41,6 +45,9 @@ func (s *Session) StoredFrom(ctx context.Context, q Queue, from int64) (offset, 
 
 // StoredBefore is StoredAt for the last message before an offset.
 func (s *Session) StoredBefore(ctx context.Context, q Queue, before int64) (offset, storedAtMs int64, err error) {
+	if err := s.MayOnTopic(auth.See, q.Topic); err != nil {
+		return 0, 0, err
+	}
 	offset = -1
 	// It is nearly always the neighbour. Otherwise the search halves the gap.
 	for low, high, probe := int64(0), before, before-1; low < high; probe = low + (high-low)/2 {

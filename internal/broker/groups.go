@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/catalog/catalogpb"
 )
@@ -18,14 +19,24 @@ type GroupSpec struct {
 
 // Group looks a group up, as Topic does a topic.
 func (s *Session) Group(name string) (*catalog.Group, error) {
+	if g := s.KnownGroup(name); g != nil {
+		return g, nil
+	} else if err := s.May(auth.See, auth.Group(name)); err != nil {
+		return nil, err
+	}
 	return lookUp(s.b, ErrNoGroup, name, (*catalog.Catalog).Group)
 }
 
 // Groups lists all groups by name.
-func (s *Session) Groups() []*catalog.Group { return s.b.catalog.Groups() }
+func (s *Session) Groups() []*catalog.Group {
+	return visible(s, auth.See, s.b.catalog.Groups(), func(g *catalog.Group) auth.Resource { return auth.Group(g.Name) })
+}
 
 // PutGroup creates a group or replaces its settings. One that stays paused keeps its pause.
 func (s *Session) PutGroup(ctx context.Context, spec GroupSpec) (*catalog.Group, error) {
+	if err := s.mayChange("group set", auth.Manage, auth.Group(spec.Name)); err != nil {
+		return nil, err
+	}
 	if err := errors.Join(checkGroupName(spec.Name), checkGroupAttributes(spec.Attributes)); err != nil {
 		return nil, err
 	}
@@ -37,7 +48,7 @@ func (s *Session) PutGroup(ctx context.Context, spec GroupSpec) (*catalog.Group,
 		PutGroup: &catalogpb.PutGroup{Name: spec.Name, Settings: settings},
 	}})
 	if err != nil {
-		return nil, fmt.Errorf("group %q: %w", spec.Name, err)
+		return nil, s.Audited(fmt.Errorf("group %q: %w", spec.Name, err), "group set", "group", spec.Name)
 	}
 	s.logChange("group set", "group", spec.Name, "paused", spec.Paused)
 	return s.Group(spec.Name)
@@ -51,6 +62,9 @@ type GroupEdit struct {
 
 // EditGroup changes some settings of a group, in one step.
 func (s *Session) EditGroup(ctx context.Context, g *catalog.Group, edit GroupEdit) (*catalog.Group, error) {
+	if err := s.mayChange("group set", auth.Manage, auth.Group(g.Name)); err != nil {
+		return nil, err
+	}
 	command := &catalogpb.EditGroup{StrictLast: edit.StrictLast, Edit: edit.Attributes.command()}
 	if err := checkGroupAttributes(catalog.Edited(g.Attributes, command.Edit)); err != nil {
 		return nil, err
@@ -97,9 +111,15 @@ func (s *Session) EnsureGroup(ctx context.Context, name string) (*catalog.Group,
 // topic, which need not exist yet. From then on retention keeps what the group has
 // not read. Nothing is written if nothing is new.
 func (s *Session) Subscribe(ctx context.Context, name string, topics ...string) (*catalog.Group, error) {
+	if err := s.May(auth.Read|auth.Manage, auth.Group(name)); err != nil {
+		return nil, err
+	}
 	group := s.b.catalog.Group(name)
 	var added []string
 	for _, topic := range topics {
+		if err := s.May(auth.Read, auth.Topic(topic)); err != nil {
+			return nil, err
+		}
 		if group == nil || group.Subscriptions[topic] == 0 {
 			if err := checkTopicName(topic); err != nil {
 				return nil, err
@@ -124,6 +144,9 @@ func (s *Session) Subscribe(ctx context.Context, name string, topics ...string) 
 
 // DeleteGroup removes a group with its cursors and locks.
 func (s *Session) DeleteGroup(ctx context.Context, name string) error {
+	if err := s.mayChange("group deleted", auth.Manage, auth.Group(name)); err != nil {
+		return err
+	}
 	if err := s.Sync(ctx); err != nil {
 		return err
 	}

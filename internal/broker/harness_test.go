@@ -49,6 +49,11 @@ func storage(fs *disktest.FS, async bool) cluster.Options {
 
 func start(t *testing.T, fs *disktest.FS, async bool, adjust ...func(*cluster.Options)) *harness {
 	t.Helper()
+	return startWith(t, fs, async, false, adjust...)
+}
+
+func startWith(t *testing.T, fs *disktest.FS, async, requireLogin bool, adjust ...func(*cluster.Options)) *harness {
+	t.Helper()
 	opts := storage(fs, async)
 	for _, change := range adjust {
 		change(&opts)
@@ -58,10 +63,10 @@ func start(t *testing.T, fs *disktest.FS, async bool, adjust ...func(*cluster.Op
 	must(t, c.AwaitReady(t.Context()))
 	b := New(c, Options{
 		Logger: slog.New(slog.DiscardHandler), MaxMessageBytes: 1 << 20, AutoCreateTopics: true,
-		Retention: testRetention, YoungTopicAge: time.Minute,
+		Retention: testRetention, YoungTopicAge: time.Minute, RequireLogin: requireLogin,
 		Checks: Checks{After: 6 * time.Second, Interval: 30 * time.Second, Max: 3, RollbackAge: time.Minute},
 	})
-	return &harness{b.Session(auth.Principal{}), t, fs, async}
+	return &harness{b.Session(auth.Itself("")), t, fs, async}
 }
 
 func inBroker(t *testing.T, test func(*testing.T, *harness)) {
@@ -80,7 +85,7 @@ func (h *harness) stop() {
 func (h *harness) powerCut() {
 	fs := h.fs.PowerCut(rand.New(rand.NewPCG(1, 1)))
 	h.stop()
-	*h = *start(h.t, fs, h.async)
+	*h = *startWith(h.t, fs, h.async, h.b.RequiresLogin())
 }
 
 func (h *harness) queue(topic string) Queue {

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/plaitmq/plaitmq/internal/auth"
 )
 
 const (
@@ -59,6 +61,9 @@ func (b *Broker) serveHistory(context.Context, *struct{}) *[]Throughput {
 
 // History sums the recent traffic of every node that answers, oldest first.
 func (s *Session) History(ctx context.Context) []Throughput {
+	if s.May(auth.Read, auth.Cluster) != nil {
+		return nil
+	}
 	ctx, cancel := context.WithTimeout(ctx, HistoryStep)
 	defer cancel()
 	peers := s.b.cluster.Peers()

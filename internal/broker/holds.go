@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/message"
 	"github.com/plaitmq/plaitmq/internal/shard"
 	"github.com/plaitmq/plaitmq/internal/shard/shardpb"
@@ -84,6 +86,9 @@ func checkDue(dueMs int64, now time.Time) error {
 // HalfHold is the Hold for a half message. After a commit it still waits for timer, if
 // that is one. checkAfterSeconds is below 0 unless the producer has asked for a time.
 func (s *Session) HalfHold(producerGroup string, checkAfterSeconds int64, timer message.Hold) (message.Hold, error) {
+	if err := s.May(auth.Write, auth.Transaction(producerGroup)); err != nil {
+		return message.Hold{}, err
+	}
 	wait := s.b.opts.Checks.After
 	if checkAfterSeconds > int64(MaxDelay/time.Second) {
 		return message.Hold{}, fmt.Errorf("%w wait of %d s before the first check: the limit is %d", ErrInvalid, checkAfterSeconds, MaxDelay/time.Second)
@@ -109,6 +114,10 @@ type Verdict struct {
 // done runs once and must not block. A repeat of the same verdict is no error, nor is a
 // rollback that counts as unknown.
 func (s *Session) Decide(id HoldID, v Verdict, done func(error)) {
+	if err := cmp.Or(s.MayOnTopic(auth.Write, id.Queue.Topic), s.May(auth.Write, auth.Transaction(v.ProducerGroup))); err != nil {
+		done(err)
+		return
+	}
 	b, at := s.b, id.place()
 	item := &shardpb.Settle_Item{Action: shardpb.Settle_ROLL_BACK, Queue: uint64(at.Queue), Offset: at.Offset, Owner: ownerOf(v.ProducerGroup)}
 	if v.Commit {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/cluster"
 	"github.com/plaitmq/plaitmq/internal/shard"
 	"github.com/plaitmq/plaitmq/internal/shard/shardpb"
@@ -44,6 +45,11 @@ type Changed struct {
 
 // ChangeHolds has an outcome for each id, in their order. A shard that fails holds up no other.
 func (s *Session) ChangeHolds(ctx context.Context, ids []HoldID, change Change) ([]Changed, error) {
+	for _, id := range ids {
+		if err := s.mayChangeHold(id, change); err != nil {
+			return nil, err
+		}
+	}
 	now := s.b.Now()
 	if err := checkDue(change.dueMs, now); err != nil {
 		return nil, err
@@ -59,12 +65,35 @@ func (s *Session) ChangeHolds(ctx context.Context, ids []HoldID, change Change) 
 		}
 		return nil
 	})
-	for _, c := range all {
-		if err == nil && c.Err == nil && change.by == shard.ByOperator {
-			s.logChange("hold changed", "action", change.action.String(), "topic", c.Queue.Topic.Name, "id", c.Locator())
-		}
+	if err == nil && change.by == shard.ByOperator {
+		s.logChanged(all, change)
 	}
 	return all, err
+}
+
+// mayChangeHold lets a topic's producers cancel and move its timers. A verdict takes more.
+func (s *Session) mayChangeHold(id HoldID, change Change) error {
+	action := auth.Manage
+	if change.action == shardpb.Settle_CANCEL || change.action == shardpb.Settle_MOVE {
+		action |= auth.Write
+	}
+	if err := s.MayOnTopic(action, id.Queue.Topic); err != nil {
+		return s.Audited(err, "hold changed", "action", change.action.String(), "topic", id.Queue.Topic.Name)
+	}
+	return nil
+}
+
+// logChanged makes one entry for each topic, with as many ids as fit.
+func (s *Session) logChanged(all []Changed, change Change) {
+	ids := map[string][]int64{}
+	for _, c := range all {
+		if c.Err == nil {
+			ids[c.Queue.Topic.Name] = append(ids[c.Queue.Topic.Name], c.Locator())
+		}
+	}
+	for topic, changed := range ids {
+		s.logChange("hold changed", "action", change.action.String(), "topic", topic, "count", len(changed), "ids", changed[:min(len(changed), 20)])
+	}
 }
 
 func (change Change) apply(ctx context.Context, in *cluster.Shard, share []*Changed) {

@@ -8,8 +8,10 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/cluster"
+	"github.com/plaitmq/plaitmq/internal/format/rocketmq"
 	"github.com/plaitmq/plaitmq/internal/message"
 	"github.com/plaitmq/plaitmq/internal/shard"
 )
@@ -50,13 +52,31 @@ type Held struct {
 
 // Hold describes a hold, pending or settled. The error is ErrNoMessage if it is not known.
 func (s *Session) Hold(ctx context.Context, id HoldID) (Held, error) {
+	if err := s.MayOnTopic(auth.Read, id.Queue.Topic); err != nil {
+		return Held{}, err
+	}
 	held, err := s.b.describeHolds(ctx, []Held{{HoldID: id}})
 	if err != nil {
 		return Held{}, err
 	} else if len(held) == 0 {
 		return Held{}, settleError(id, shard.UnknownHold)
+	} else if err := s.mayReadHeld(&held[0]); err != nil {
+		return Held{}, err
 	}
 	return held[0], nil
+}
+
+func (s *Session) mayReadHeld(h *Held) error {
+	if h.Message == nil || s.guardOf(h.Queue.Topic) == nil {
+		return nil
+	}
+	return s.mayReadOrigin(rocketmq.PropertyOf(h.Message, rocketmq.PropertyRetryTopic))
+}
+
+// describeHolds is the broker's, without the retries that the caller may not read.
+func (s *Session) describeHolds(ctx context.Context, all []Held) ([]Held, error) {
+	all, err := s.b.describeHolds(ctx, all)
+	return slices.DeleteFunc(all, func(h Held) bool { return s.mayReadHeld(&h) != nil }), err
 }
 
 func (s *Session) releasedTo(ctx context.Context, id HoldID) (int64, error) {
@@ -116,11 +136,23 @@ func (s *Session) Holds(ctx context.Context, request HoldRequest) (first []Held,
 		return nil, 0, err
 	}
 	list := holdList{HoldRequest: request, b: s.b}
+	var topics []*catalog.Topic
 	if request.Topic != nil {
-		for _, id := range slices.Sorted(slices.Values(request.Topic.Queues)) {
+		if err := s.MayOnTopic(auth.Read, request.Topic); err != nil {
+			return nil, 0, err
+		}
+		topics = append(topics, request.Topic)
+	} else if !s.allows(auth.Administer, auth.Cluster) {
+		if topics = s.searchableTopics(); len(topics) == 0 {
+			return nil, 0, nil
+		}
+	}
+	for _, topic := range topics {
+		for _, id := range topic.Queues {
 			list.queues = append(list.queues, id.Held())
 		}
 	}
+	slices.Sort(list.queues)
 	for _, in := range s.b.cluster.Shards() {
 		if request.Half {
 			err = list.addHalves(ctx, in)
@@ -131,8 +163,12 @@ func (s *Session) Holds(ctx context.Context, request HoldRequest) (first []Held,
 			return nil, 0, err
 		}
 	}
-	first, err = s.b.describeHolds(ctx, list.first)
+	first, err = s.describeHolds(ctx, list.first)
 	return first, list.total, err
+}
+
+func (s *Session) searchableTopics() []*catalog.Topic {
+	return visible(s, auth.Read, slices.DeleteFunc(s.b.catalog.Topics(), func(t *catalog.Topic) bool { return !isSearchable(t) }), topicResource)
 }
 
 type holdList struct {
@@ -201,10 +237,13 @@ func (s *Session) FindHolds(ctx context.Context, key string, maxCount int, topic
 	if err := s.Sync(ctx); err != nil {
 		return nil, err
 	} else if len(topics) == 0 {
-		topics = slices.DeleteFunc(s.Topics(), func(t *catalog.Topic) bool { return !isSearchable(t) })
+		topics = s.searchableTopics()
 	}
 	var queues []Queue
 	for _, topic := range topics {
+		if err := s.MayOnTopic(auth.Read, topic); err != nil {
+			return nil, err
+		}
 		for number := range topic.Queues {
 			queues = append(queues, Queue{topic, number})
 		}
@@ -222,7 +261,7 @@ func (s *Session) FindHolds(ctx context.Context, key string, maxCount int, topic
 		return nil, err
 	}
 	slices.SortStableFunc(all, func(a, b Held) int { return cmp.Compare(b.StoredAtMs, a.StoredAtMs) })
-	return s.b.describeHolds(ctx, all[:min(len(all), maxCount)])
+	return s.describeHolds(ctx, all[:min(len(all), maxCount)])
 }
 
 func findHoldsIn(ctx context.Context, in *cluster.Shard, queues []Queue, key string, maxCount int) (found []Held, err error) {

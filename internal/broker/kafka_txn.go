@@ -8,6 +8,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/group"
 	"github.com/plaitmq/plaitmq/internal/metric"
@@ -18,11 +19,17 @@ import (
 
 // TransactionCoordinatorOf says which node coordinates a transactional id.
 func (s *Session) TransactionCoordinatorOf(ctx context.Context, id string) (Leadership, error) {
+	if err := s.May(auth.See, auth.Transaction(id)); err != nil {
+		return Leadership{}, err
+	}
 	return s.b.transactions.Leadership(ctx, id)
 }
 
 // InitTransactions starts a transactional id's next epoch; see txn.Coordinator.Init.
 func (s *Session) InitTransactions(ctx context.Context, id string, timeout time.Duration, held *txn.Producer) (txn.Producer, error) {
+	if err := s.May(auth.Write, auth.Transaction(id)); err != nil {
+		return txn.Producer{}, err
+	}
 	return s.b.transactions.Init(ctx, id, timeout, held)
 }
 
@@ -39,6 +46,9 @@ func placesOf(queues []Queue) (txn.Places, error) {
 
 // AddToTransaction lets a producer's transaction write to queues.
 func (s *Session) AddToTransaction(ctx context.Context, who txn.Caller, queues []Queue) error {
+	if err := cmp.Or(s.May(auth.Write, auth.Transaction(who.ID)), s.mayOnQueues(auth.Write, queues...)); err != nil {
+		return err
+	}
 	places, err := placesOf(queues)
 	if err != nil {
 		return err
@@ -48,6 +58,9 @@ func (s *Session) AddToTransaction(ctx context.Context, who txn.Caller, queues [
 
 // AddGroupToTransaction lets a producer's transaction commit a group's offsets.
 func (s *Session) AddGroupToTransaction(ctx context.Context, who txn.Caller, name string) error {
+	if err := cmp.Or(s.May(auth.Write, auth.Transaction(who.ID)), s.May(auth.Read, auth.Group(name))); err != nil {
+		return err
+	}
 	if err := checkGroupName(name); err != nil {
 		return err
 	}
@@ -56,6 +69,9 @@ func (s *Session) AddGroupToTransaction(ctx context.Context, who txn.Caller, nam
 
 // EndTransaction commits or aborts; see txn.Coordinator.End.
 func (s *Session) EndTransaction(ctx context.Context, who txn.Caller, commit bool) (txn.Producer, error) {
+	if err := s.May(auth.Write, auth.Transaction(who.ID)); err != nil {
+		return txn.Producer{}, err
+	}
 	return s.b.transactions.End(ctx, who, commit)
 }
 
@@ -63,6 +79,9 @@ func (s *Session) EndTransaction(ctx context.Context, who txn.Caller, commit boo
 // for a queue that is new to the transaction and not in the shard of its id. If it fails, the
 // batch may still be sent: those records are refused, and the admission explains why.
 func (s *Session) AdmitWrites(ctx context.Context, who txn.Caller, queues []Queue) *txn.Admission {
+	if err := cmp.Or(s.May(auth.Write, auth.Transaction(who.ID)), s.mayOnQueues(auth.Write, queues...)); err != nil {
+		return txn.Refused(err)
+	}
 	closed := txn.Places{}
 	for _, q := range queues {
 		if !s.b.transactions.IsOpen(who.Producer, q.ID(), q.shard()) {
@@ -81,6 +100,11 @@ func (s *Session) AdmitWrites(ctx context.Context, who txn.Caller, queues []Queu
 
 // StageOffsets is CommitOffsets for offsets that count only once a producer's transaction commits.
 func (c *Coordinated) StageOffsets(ctx context.Context, producer txn.Caller, member group.Caller, offsets []*Offset) error {
+	if err := c.session.May(auth.Write, auth.Transaction(producer.ID)); err != nil {
+		return err
+	} else if err := c.mayCommit(offsets); err != nil {
+		return err
+	}
 	if err := checkOffsets(offsets); err != nil {
 		return err
 	}

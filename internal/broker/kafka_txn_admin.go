@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/cluster"
 	"github.com/plaitmq/plaitmq/internal/message"
 	"github.com/plaitmq/plaitmq/internal/shard"
@@ -54,7 +55,7 @@ func (s *Session) KafkaTransactions(ctx context.Context) ([]KafkaTransaction, er
 	}
 	all, err := s.nameQueues(ctx, described...)
 	readers := map[string][]string{}
-	for _, g := range s.b.catalog.Groups() {
+	for _, g := range s.Groups() {
 		for topic := range g.Subscriptions {
 			readers[topic] = append(readers[topic], g.Name)
 		}
@@ -80,6 +81,9 @@ func (s *Session) KafkaTransactions(ctx context.Context) ([]KafkaTransaction, er
 // It fails with ErrNoTransactionalID, or with ErrNoOpenTransaction if none is ongoing. One
 // that is decided cannot be changed.
 func (s *Session) AbortKafkaTransaction(ctx context.Context, id string) error {
+	if err := s.mayChange("Kafka transaction aborted", auth.Manage, auth.Transaction(id)); err != nil {
+		return err
+	}
 	err := s.b.transactions.Abort(ctx, id)
 	if err == nil {
 		s.logChange("Kafka transaction aborted", "transactional_id", id)
@@ -92,6 +96,9 @@ func (s *Session) AbortKafkaTransaction(ctx context.Context, id string) error {
 // AbortKafkaTransactionIn is AbortKafkaTransaction for the one that a producer has open in
 // a queue that this node leads.
 func (s *Session) AbortKafkaTransactionIn(ctx context.Context, q Queue, producer txn.Producer) error {
+	if err := s.mayChange("Kafka transaction aborted", auth.Manage, auth.Cluster); err != nil {
+		return err
+	}
 	if err := q.check(); err != nil {
 		return err
 	}
@@ -104,6 +111,9 @@ func (s *Session) AbortKafkaTransactionIn(ctx context.Context, q Queue, producer
 
 // KafkaTransactionOf describes a transactional id's latest transaction, from any node.
 func (s *Session) KafkaTransactionOf(ctx context.Context, id string) (KafkaTransaction, error) {
+	if err := s.May(auth.See, auth.Transaction(id)); err != nil {
+		return KafkaTransaction{}, err
+	}
 	described, err := s.b.transactions.Describe(ctx, id)
 	if err != nil {
 		return KafkaTransaction{}, err
@@ -111,6 +121,9 @@ func (s *Session) KafkaTransactionOf(ctx context.Context, id string) (KafkaTrans
 	named, err := s.nameQueues(ctx, described)
 	if err != nil {
 		return KafkaTransaction{}, err
+	}
+	if len(named) == 0 { // the grant has just gone
+		return KafkaTransaction{}, &DeniedError{User: s.principal.User, Action: auth.See, Resource: auth.Transaction(id)}
 	}
 	return named[0], nil
 }
@@ -124,22 +137,23 @@ func (s *Session) CoordinatedTransactions(ctx context.Context) ([]KafkaTransacti
 	return s.nameQueues(ctx, described...)
 }
 
-// nameQueues leaves out those that have been deleted.
+// nameQueues leaves out those that have been deleted, and all that the caller may not see.
 func (s *Session) nameQueues(ctx context.Context, described ...txn.Description) ([]KafkaTransaction, error) {
 	if err := s.Sync(ctx); err != nil {
 		return nil, err
 	}
+	described = visible(s, auth.See, described, func(d txn.Description) auth.Resource { return auth.Transaction(d.ID) })
 	all, now := make([]KafkaTransaction, len(described)), s.b.cluster.Now()
 	for i, d := range described {
 		t := KafkaTransaction{
 			ID: d.ID, ProducerID: d.Producer.ID, Epoch: d.Producer.Epoch, State: string(d.State), Timeout: d.Timeout,
-			StartedAtMs: d.StartedAtMs, OffsetGroups: d.Groups,
+			StartedAtMs: d.StartedAtMs, OffsetGroups: visible(s, auth.See, slices.Clone(d.Groups), auth.Group),
 		}
 		if d.StartedAtMs != 0 {
 			t.Age = max(now.Sub(time.UnixMilli(d.StartedAtMs)), 0)
 		}
 		for _, id := range d.Queues {
-			if topic, number := s.b.catalog.QueueInSlot(id); topic != nil && topic.Queues[number] == id {
+			if topic, number := s.b.catalog.QueueInSlot(id); topic != nil && topic.Queues[number] == id && s.MayOnTopic(auth.See, topic) == nil {
 				t.Queues = append(t.Queues, Queue{topic, number})
 			}
 		}
@@ -156,6 +170,9 @@ type ProducerStatus = shard.ProducerStatus
 
 // Producers lists them for some queues.
 func (s *Session) Producers(ctx context.Context, queues []Queue) (map[message.QueueID][]ProducerStatus, error) {
+	if err := s.mayOnQueues(auth.See, queues...); err != nil {
+		return nil, err
+	}
 	var mu sync.Mutex
 	all := map[message.QueueID][]ProducerStatus{}
 	err := byShard(s.b, queues, itself, func(in *cluster.Shard, share []Queue) error {

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/cluster"
 	"github.com/plaitmq/plaitmq/internal/filter"
@@ -166,7 +167,9 @@ type leaseShare struct {
 func (s *Session) Lease(ctx context.Context, request LeaseRequest, into *Leases) error {
 	into.reset()
 	l := &leasing{LeaseRequest: request, s: s, into: into}
-	if err := l.prepare(); err != nil {
+	if err := l.mayLease(); err != nil {
+		return err
+	} else if err := l.prepare(); err != nil {
 		return err
 	}
 	err := l.run(ctx, time.Now().Add(l.Wait))
@@ -175,6 +178,8 @@ func (s *Session) Lease(ctx context.Context, request LeaseRequest, into *Leases)
 	}
 	return err
 }
+
+func (l *leasing) mayLease() error { return l.s.mayAsGroup(auth.Read, l.Group, l.Queues...) }
 
 func (l *leasing) run(ctx context.Context, deadline time.Time) error {
 	// A group's first rounds only set it up, so even a request that does not wait gets a few.
@@ -278,7 +283,7 @@ func (l *leasing) hold(bytes int) error {
 // round tries each shard, and reports whether one may have more at once. A shard that has no
 // leader is an error only if all are like that.
 func (l *leasing) round(ctx context.Context) (busy bool, _ error) {
-	group := l.s.KnownGroup(l.Group.Name)
+	group := l.s.b.catalog.Group(l.Group.Name)
 	if group == nil {
 		return false, shard.ErrDropped
 	}

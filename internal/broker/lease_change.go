@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/cluster"
 	"github.com/plaitmq/plaitmq/internal/shard"
@@ -93,7 +94,7 @@ func (s *Session) ChangeLeases(g *catalog.Group, changes []LeaseChange, done fun
 		change := &changes[i]
 		own := outcomes[next:][:1+change.Further]
 		next += len(own)
-		if err := errors.Join(change.Queue.check(), checkLeaseTime(change.For)); err != nil {
+		if err := errors.Join(s.mayAsGroup(auth.Read, g, change.Queue), change.Queue.check(), checkLeaseTime(change.For)); err != nil {
 			copy(own, slices.Repeat([]error{err}, len(own)))
 			continue
 		}
@@ -197,7 +198,7 @@ func (s *Session) Unsend(g *catalog.Group, leases *Leases) {
 	for i, m := range leases.Messages {
 		changes[i] = LeaseChange{Queue: m.In, Offset: m.Offset, Token: leases.Token, Action: UnsendLease}
 	}
-	s.ChangeLeases(g, changes, func([]error) {}) // at worst they run out
+	s.Vouched().ChangeLeases(g, changes, func([]error) {}) // at worst they run out
 }
 
 // ReleaseLeases makes all that is on lease with a token ready again.
@@ -215,6 +216,9 @@ func (s *Session) UnsendLeases(ctx context.Context, g *catalog.Group, topic *cat
 }
 
 func (s *Session) endLeases(ctx context.Context, g *catalog.Group, queues []Queue, token uint32, action LeaseAction) error {
+	if err := s.mayAsGroup(auth.Read, g, queues...); err != nil {
+		return err
+	}
 	return byShard(s.b, queues, func(q Queue) Queue { return q }, func(in *cluster.Shard, share []Queue) error {
 		changes := make([]*shardpb.LeaseChange, len(share))
 		for i, q := range share {

@@ -19,7 +19,7 @@ func (b *Broker) groupRouter(id message.GroupID) DeadLetterRouter {
 		if at < 0 {
 			return ErrUnavailable // this node has yet to hear of the group, or the shard of its end
 		}
-		s, group := b.Session(auth.Principal{Remote: "the broker"}), groups[at].Name
+		s, group := b.Session(auth.Itself("the broker")), groups[at].Name
 		topic, err := s.GroupTopic(ctx, catalog.DeadLetterPrefix, group)
 		if err != nil {
 			return err

@@ -86,6 +86,9 @@ func (l *leasing) read(ctx context.Context, q Queue, picked []shard.PickedMessag
 	fates = make([]fate, 0, len(picked))
 	want, spare := l.filters(q)
 	request := ReadRequest{Queue: q, Filter: want, only: only}
+	if !l.isRetry(q) { // whose filter wants only topics that may be read
+		request.guard = l.s.guardOf(q.Topic)
+	}
 	if spare != nil && want != nil {
 		request.Filter = filter.Any(want, spare)
 	}

@@ -78,6 +78,9 @@ func (l *leasing) leaveRoom() {
 func (l *leasing) await(ctx context.Context, deadline time.Time) bool {
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
+	if !l.s.open {
+		defer l.s.OnDenied(l.mayLease, func(error) { cancel() })() // the next round says so
+	}
 	if id, shared := l.room(); shared && l.leave == nil {
 		if l.leave = l.s.b.lending.rooms.enter(ctx, id); l.leave == nil {
 			return time.Now().Before(deadline)

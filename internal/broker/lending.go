@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/catalog/catalogpb"
 	"github.com/plaitmq/plaitmq/internal/shard"
@@ -24,6 +25,18 @@ type Source struct {
 	From  From           // where the group begins
 	// ByKey lends a group a message only once it has settled all before it with the same key.
 	ByKey bool
+	// Queue is set if the source is reached as an AMQP queue.
+	Queue auth.Resource
+}
+
+// maySource asks about the queue, and about the topic and group that it may stand for.
+func (s *Session) maySource(action auth.Action, source Source) error {
+	if source.Queue.Kind != 0 {
+		if err := s.May(action, source.Queue); err != nil || source.Group == nil {
+			return err
+		}
+	}
+	return s.mayAsGroup(action, source.Group, Queue{Topic: source.Topic})
 }
 
 func (source Source) rules(number int) shard.Rules {
@@ -93,6 +106,10 @@ type Depth struct {
 
 // Depth reflects every acknowledged send. With use, the source's idle time starts again.
 func (s *Session) Depth(ctx context.Context, source Source, use bool) (Depth, error) {
+	if err := s.maySource(auth.See, source); err != nil {
+		return Depth{}, err
+	}
+	s = s.Vouched()
 	var mu sync.Mutex
 	sum := Depth{Idle: -1}
 	err := s.eachQueue(ctx, source, 0, func(q Queue, rules shard.Rules) error {
@@ -116,6 +133,9 @@ type Unused = shard.Unused
 // IfUnused calls remove if a work queue is unused, and keeps consumers and uses waiting until a moment after
 // that has returned. After a change of leader it first gives consumers time to come back.
 func (s *Session) IfUnused(ctx context.Context, source Source, like Unused, remove func() error) (unused bool, _ error) {
+	if err := s.maySource(auth.Manage, source); err != nil {
+		return false, err
+	}
 	bar := func(ctx context.Context, like Unused) (bool, error) {
 		depth := shard.Depth{Rules: source.rules(0), Bar: &like}
 		err := s.b.shardOf(Queue{Topic: source.Topic}).Query(ctx, &depth)
@@ -138,6 +158,9 @@ func (s *Session) IfUnused(ctx context.Context, source Source, like Unused, remo
 
 // Purge settles all that is ready, and counts it.
 func (s *Session) Purge(ctx context.Context, source Source) (count int64, _ error) {
+	if err := s.maySource(auth.Read, source); err != nil {
+		return 0, s.Audited(err, "queue purged", "topic", source.Topic.Name)
+	}
 	var mu sync.Mutex
 	err := s.eachQueue(ctx, source, 0, func(q Queue, rules shard.Rules) error {
 		purge := shard.Purge{Rules: rules}
@@ -147,7 +170,7 @@ func (s *Session) Purge(ctx context.Context, source Source) (count int64, _ erro
 		count += purge.Count
 		return err
 	})
-	if count > 0 {
+	if count > 0 && source.Queue.Kind == 0 { // else the routing records it, by the queue's name
 		s.logChange("queue purged", "topic", source.Topic.Name, "messages", count)
 	}
 	return count, err

@@ -4,14 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"unicode/utf8"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/catalog/catalogpb"
 )
 
 const (
-	// AnyClient names the limit that holds, for each by itself, where a client has none of its own.
+	// AnyClient names the limit that holds, for each by itself, where a client or a user has none of its own.
 	AnyClient = "*"
 	// MaxRate is the highest limit.
 	MaxRate = 1 << 40
@@ -25,11 +27,27 @@ type Subject = catalog.Subject
 // LimitEdit has the rates to replace. 0 removes one.
 type LimitEdit map[catalog.Measure]int64
 
-// Limits returns every rate limit, as this node knows them.
-func (s *Session) Limits() catalog.Limits { return s.b.catalog.Limits() }
+// Limits returns the rate limits, as this node knows them. One who may not read the cluster sees
+// its own, and those of its topics.
+func (s *Session) Limits() catalog.Limits {
+	limits := s.b.catalog.Limits()
+	if !s.allows(auth.Read, auth.Cluster) {
+		limits = maps.Clone(limits)
+		maps.DeleteFunc(limits, func(on Subject, _ catalog.Limit) bool {
+			if on.Kind == catalog.UserSubject {
+				return on.Name != s.principal.User || s.LoggedIn() != nil
+			}
+			return on.Kind != catalog.TopicSubject || !s.allows(auth.See, auth.Topic(on.Name))
+		})
+	}
+	return limits
+}
 
 // EditLimit returns a subject's limit as it was and as it becomes. With checkOnly it changes nothing.
 func (s *Session) EditLimit(ctx context.Context, subject Subject, edit LimitEdit, checkOnly bool) (before, after catalog.Limit, err error) {
+	if err := s.mayChange("rate limit changed", auth.Manage, auth.Cluster); err != nil {
+		return before, after, err
+	}
 	command := &catalogpb.Limit{Kind: uint32(subject.Kind), Name: subject.Name, Rates: map[uint32]int64{}}
 	for measure, rate := range edit {
 		if command.Rates[uint32(measure)] = rate; rate < 0 || rate > MaxRate {
@@ -40,6 +58,8 @@ func (s *Session) EditLimit(ctx context.Context, subject Subject, edit LimitEdit
 		return before, after, err
 	} else if subject.Kind == catalog.TopicSubject && s.KnownTopic(subject.Name) == nil {
 		return before, after, notFound(ErrNoTopic, subject.Name)
+	} else if subject.Kind == catalog.UserSubject && subject.Name != AnyClient && s.b.userNamed(subject.Name) == noUser {
+		return before, after, notFound(ErrNoUser, subject.Name)
 	} else if len(subject.Name) > maxClientNameBytes && subject.Kind == catalog.ClientSubject || !utf8.ValidString(subject.Name) {
 		return before, after, fmt.Errorf("%w name of a client: give up to %d bytes of text", ErrInvalid, maxClientNameBytes)
 	}
@@ -53,16 +73,16 @@ func (s *Session) EditLimit(ctx context.Context, subject Subject, edit LimitEdit
 	} else if errors.Is(err, catalog.ErrTooManyLimits) {
 		err = fmt.Errorf("%w: %w", ErrRefused, err)
 	}
-	return before, after, s.logged(err, "rate limit changed", subject.Kind.String(), subject.Name,
+	return before, after, s.Audited(err, "rate limit changed", subject.Kind.String(), subject.Name,
 		"send_bytes", after[catalog.SentBytes], "send_messages", after[catalog.SentMessages],
 		"read_bytes", after[catalog.ReadBytes], "read_messages", after[catalog.ReadMessages])
 }
 
-// limitOn gives a client the default for each rate that it lacks.
+// limitOn gives a client or a user the default for each rate that it lacks.
 func limitOn(subject Subject, limits catalog.Limits) catalog.Limit {
 	limit := limits[subject]
-	if subject.Kind == catalog.ClientSubject {
-		for measure, rate := range limits[Subject{Kind: catalog.ClientSubject, Name: AnyClient}] {
+	if subject.Kind != catalog.TopicSubject {
+		for measure, rate := range limits[Subject{Kind: subject.Kind, Name: AnyClient}] {
 			if limit[measure] == 0 {
 				limit[measure] = rate
 			}

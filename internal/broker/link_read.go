@@ -17,8 +17,8 @@ var errNotReached = errors.New("the queue has not reached a message that was len
 
 // readOnly visits the messages at some ascending offsets, as many as one read gives, and returns
 // how far it came. An offset before that which was not visited has no message.
-func (b *Broker) readOnly(ctx context.Context, q Queue, only []Bounds, maxCount, maxBytes int, visit func(*message.Stored)) (next int64, _ error) {
-	request := ReadRequest{Queue: q, Offset: only[0].Start, MaxCount: maxCount, MaxBytes: maxBytes, only: only}
+func (b *Broker) readOnly(ctx context.Context, guard *Session, q Queue, only []Bounds, maxCount, maxBytes int, visit func(*message.Stored)) (next int64, _ error) {
+	request := ReadRequest{Queue: q, Offset: only[0].Start, MaxCount: maxCount, MaxBytes: maxBytes, only: only, guard: guard}
 	for {
 		result, err := b.readMessages(ctx, request, visit)
 		switch next = max(result.Next, result.Start); {
@@ -64,7 +64,9 @@ func (l *link) deliver(ctx context.Context, offer shard.Offer) {
 		return
 	}
 	if err != nil && ctx.Err() == nil {
-		if !errors.Is(err, ErrUnavailable) && !errors.Is(err, errNotReached) {
+		if errors.Is(err, ErrDenied) {
+			l.c.deny(err)
+		} else if !errors.Is(err, ErrUnavailable) && !errors.Is(err, errNotReached) {
 			session.b.lending.complaints.Do(func() {
 				session.b.opts.Logger.Error("a consumer's next message cannot be read", "topic", l.queue.Topic.Name, "offset", r.grants[0].Start, "error", err)
 			})
@@ -107,7 +109,11 @@ func (r *loanReader) portion(ctx context.Context, left int64) (bool, error) {
 		}
 		r.only = append(r.only, grant.Bounds)
 	}
-	next, err := b.readOnly(ctx, l.queue, r.only, maxCount, maxBytes, r.visit)
+	var next int64
+	err := c.stillMayRead()
+	if err == nil {
+		next, err = b.readOnly(ctx, c.b.session.guardOf(l.queue.Topic), l.queue, r.only, maxCount, maxBytes, r.visit)
+	}
 	if err == nil {
 		r.passOver(next)
 	}

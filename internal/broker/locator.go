@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/message"
 )
@@ -34,6 +35,9 @@ func (b *Broker) queueByID(id message.QueueID) (Queue, bool) {
 }
 
 func (s *Session) queueOfLocator(ctx context.Context, locator int64) (Queue, error) {
+	if err := s.LoggedIn(); err != nil {
+		return Queue{}, err
+	}
 	slot := message.QueueID(locator >> locatorSlotShift)
 	topic, number := s.b.catalog.QueueInSlot(slot)
 	if topic == nil {
@@ -44,6 +48,8 @@ func (s *Session) queueOfLocator(ctx context.Context, locator int64) (Queue, err
 	}
 	if topic == nil || locator < 0 {
 		return Queue{}, fmt.Errorf("%w: id %d is of no queue", ErrNoMessage, locator)
+	} else if s.MayOnTopic(auth.See, topic) != nil {
+		return Queue{}, &DeniedError{User: s.principal.User, Action: auth.See, Resource: auth.Topic(""), Unnamed: true}
 	}
 	return Queue{topic, number}, nil
 }
@@ -61,6 +67,9 @@ func (s *Session) HoldOf(ctx context.Context, locator int64) (HoldID, error) {
 // its queue, once it has been released.
 func (s *Session) FindByLocator(ctx context.Context, locator int64) (Found, error) {
 	q, err := s.queueOfLocator(ctx, locator)
+	if err == nil {
+		err = s.MayOnTopic(auth.Read, q.Topic)
+	}
 	if err != nil {
 		return Found{}, err
 	}

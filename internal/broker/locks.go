@@ -7,6 +7,7 @@ import (
 	"sync"
 	"unicode/utf8"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/cluster"
 	"github.com/plaitmq/plaitmq/internal/message"
@@ -24,6 +25,9 @@ func checkOwner(owner string) error {
 // Lock takes or renews a group's locks on queues for shard.LockLease, and returns
 // those that owner now holds.
 func (s *Session) Lock(ctx context.Context, g *catalog.Group, owner string, queues []Queue) ([]Queue, error) {
+	if err := s.mayAsGroup(auth.Read, g, queues...); err != nil {
+		return nil, err
+	}
 	if err := checkOwner(owner); err != nil {
 		return nil, err
 	}
@@ -60,6 +64,9 @@ func (s *Session) Lock(ctx context.Context, g *catalog.Group, owner string, queu
 
 // Unlock gives up those of the locks that owner holds.
 func (s *Session) Unlock(ctx context.Context, g *catalog.Group, owner string, queues []Queue) error {
+	if err := s.mayAsGroup(auth.Read, g, queues...); err != nil {
+		return err
+	}
 	if err := checkOwner(owner); err != nil {
 		return err
 	}

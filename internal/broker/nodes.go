@@ -4,6 +4,7 @@ import (
 	"context"
 	"strconv"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/cluster"
 )
 
@@ -35,38 +36,51 @@ func (b *Broker) ClusterID() uint64 { return b.cluster.ID() }
 func (b *Broker) Leadership(q Queue) Leadership { return b.shardOf(q).Leadership() }
 
 // ClusterStatus is this node's view. It works without a quorum.
-func (s *Session) ClusterStatus() *ClusterStatus { return s.b.cluster.Status() }
+func (s *Session) ClusterStatus() *ClusterStatus {
+	if s.May(auth.Read, auth.Cluster) != nil {
+		return &ClusterStatus{}
+	}
+	return s.b.cluster.Status()
+}
 
 // RemoveNode starts moving a node's replicas away, after which it is no member.
 func (s *Session) RemoveNode(ctx context.Context, address string) error {
-	return s.logged(s.b.cluster.RemoveNode(ctx, address), "node is being removed", "node", address)
+	if err := s.mayChange("node is being removed", auth.Manage, auth.Cluster); err != nil {
+		return err
+	}
+	return s.Audited(s.b.cluster.RemoveNode(ctx, address), "node is being removed", "node", address)
 }
 
 // DrainNode starts moving leadership off a node, and its replicas where others can take them.
 func (s *Session) DrainNode(ctx context.Context, address string) error {
-	return s.logged(s.b.cluster.DrainNode(ctx, address), "node is being drained", "node", address)
+	if err := s.mayChange("node is being drained", auth.Manage, auth.Cluster); err != nil {
+		return err
+	}
+	return s.Audited(s.b.cluster.DrainNode(ctx, address), "node is being drained", "node", address)
 }
 
 // ResumeNode undoes a drain, or a removal that has not finished.
 func (s *Session) ResumeNode(ctx context.Context, address string) error {
-	return s.logged(s.b.cluster.ResumeNode(ctx, address), "node resumed", "node", address)
+	if err := s.mayChange("node resumed", auth.Manage, auth.Cluster); err != nil {
+		return err
+	}
+	return s.Audited(s.b.cluster.ResumeNode(ctx, address), "node resumed", "node", address)
 }
 
 // AddShards adds shards, which take new queues.
 func (s *Session) AddShards(ctx context.Context, count int) error {
-	return s.logged(s.b.cluster.AddShards(ctx, count), "shards added", "count", count)
+	if err := s.mayChange("shards added", auth.Manage, auth.Cluster); err != nil {
+		return err
+	}
+	return s.Audited(s.b.cluster.AddShards(ctx, count), "shards added", "count", count)
 }
 
 // AcceptLoss lets groups that wait for a silent voter go on without what only it
 // holds, and returns their names.
 func (s *Session) AcceptLoss(ctx context.Context) ([]string, error) {
-	groups, err := s.b.cluster.AcceptLoss(ctx)
-	return groups, s.logged(err, "loss accepted", "groups", groups)
-}
-
-func (s *Session) logged(err error, what string, attributes ...any) error {
-	if err == nil {
-		s.logChange(what, attributes...)
+	if err := s.mayChange("loss accepted", auth.Manage, auth.Cluster); err != nil {
+		return nil, err
 	}
-	return err
+	groups, err := s.b.cluster.AcceptLoss(ctx)
+	return groups, s.Audited(err, "loss accepted", "groups", groups)
 }

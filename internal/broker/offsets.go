@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/cluster"
 	"github.com/plaitmq/plaitmq/internal/group"
@@ -42,6 +43,9 @@ type Offset struct {
 // CommitOffsets stores the offsets that have no Err yet, with one command to each shard.
 // An error that it returns is that of all of them.
 func (c *Coordinated) CommitOffsets(ctx context.Context, who group.Caller, offsets []*Offset) error {
+	if err := c.mayCommit(offsets); err != nil {
+		return err
+	}
 	if err := checkOffsets(offsets); err != nil {
 		return err
 	}
@@ -72,6 +76,9 @@ func committedOf(o *Offset) *shardpb.Committed {
 // DeleteOffsets removes cursors, and the group's subscriptions to their topics, so
 // that retention no longer waits for it there.
 func (c *Coordinated) DeleteOffsets(ctx context.Context, offsets []*Offset) error {
+	if err := c.mayMove("offsets deleted", offsets); err != nil {
+		return err
+	}
 	return c.WithSubscriptions(ctx, func(subscribed map[string]bool) error {
 		released := map[string]bool{}
 		for _, o := range offsets {
@@ -165,6 +172,9 @@ func (f *fanOut) submit(offsets []*Offset, value func(*Offset) *shardpb.Committe
 // Offsets returns where a group is in those of the queues in which it has a cursor,
 // whichever protocol put it there. With findUnstable it says instead where a transaction has one waiting.
 func (s *Session) Offsets(ctx context.Context, g *catalog.Group, queues []Queue, findUnstable bool) (map[message.QueueID]Committed, error) {
+	if err := s.mayAsGroup(auth.See, g, queues...); err != nil {
+		return nil, err
+	}
 	s.b.commits.settle(ctx)
 	var mu sync.Mutex
 	all := map[message.QueueID]Committed{}
@@ -184,6 +194,9 @@ func (s *Session) Offsets(ctx context.Context, g *catalog.Group, queues []Queue,
 
 // AllOffsets is Offsets for every queue, by topic name and queue number.
 func (s *Session) AllOffsets(ctx context.Context, g *catalog.Group, findUnstable bool) ([]Offset, error) {
+	if err := s.MayOnGroup(auth.See, g); err != nil {
+		return nil, err
+	}
 	s.b.commits.settle(ctx)
 	stored := map[message.QueueID]Committed{}
 	for _, in := range s.b.cluster.Shards() {
@@ -198,7 +211,7 @@ func (s *Session) AllOffsets(ctx context.Context, g *catalog.Group, findUnstable
 	}
 	var all []Offset
 	for id, committed := range stored {
-		if topic, number := s.b.catalog.QueueInSlot(id); topic != nil && topic.Queues[number] == id {
+		if topic, number := s.b.catalog.QueueInSlot(id); topic != nil && topic.Queues[number] == id && s.MayOnTopic(auth.See, topic) == nil {
 			all = append(all, Offset{Queue: Queue{topic, number}, Committed: committed})
 		}
 	}

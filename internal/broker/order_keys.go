@@ -5,6 +5,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/format/amqp"
 	"github.com/plaitmq/plaitmq/internal/format/rocketmq"
@@ -38,6 +39,10 @@ func orderKey(r *message.Stored, fifo bool) []byte {
 
 // EnsureFIFO makes a group FIFO.
 func (s *Session) EnsureFIFO(ctx context.Context, group string) error {
+	if err := s.May(auth.Read|auth.Manage, auth.Group(group)); err != nil {
+		return err
+	}
+	s = s.Vouched()
 	return s.EditGroupAttributes(ctx, group, AttributeEdit{Set: map[string]string{FIFOAttribute: "true"}})
 }
 
@@ -50,7 +55,7 @@ func (b *Broker) describeKeys(ctx context.Context, local *shard.Shard, id shard.
 	var keyed []shard.Keyed
 	for _, read := range local.Unkeyed(id) {
 		keyed = keyed[:0]
-		next, err := b.readOnly(ctx, q, read.Only, shard.KeysPerRead, maxPortionBytes, func(stored *message.Stored) {
+		next, err := b.readOnly(ctx, nil, q, read.Only, shard.KeysPerRead, maxPortionBytes, func(stored *message.Stored) {
 			if key := orderKey(stored, read.FIFO); len(key) > 0 || read.FIFO {
 				keyed = append(keyed, shard.Keyed{Offset: stored.Offset, Key: xxhash.Sum64(key)})
 			}

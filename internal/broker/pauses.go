@@ -1,11 +1,13 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
 	"unicode/utf8"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/catalog/catalogpb"
 )
@@ -31,6 +33,13 @@ func (b *Broker) pauseOf(g *catalog.Group) *Pause {
 
 // MayRead returns an error unless a group's members may be given messages now.
 func (s *Session) MayRead(g *catalog.Group) error {
+	if err := s.MayOnGroup(auth.Read, g); err != nil {
+		return err
+	}
+	return s.checkNotPaused(g)
+}
+
+func (s *Session) checkNotPaused(g *catalog.Group) error {
 	pause := s.PauseOf(g)
 	if pause == nil {
 		return nil
@@ -60,6 +69,9 @@ type PauseRequest struct {
 
 // PauseGroup stops delivery to a group's members. It replaces an earlier pause.
 func (s *Session) PauseGroup(ctx context.Context, g *catalog.Group, request PauseRequest) (*Pause, error) {
+	if err := s.mayChange("group paused", auth.Manage, auth.Group(g.Name)); err != nil {
+		return nil, err
+	}
 	switch {
 	case len(request.Reason) > maxReasonBytes || !utf8.ValidString(request.Reason):
 		return nil, fmt.Errorf("%w reason: give up to %d bytes of text", ErrInvalid, maxReasonBytes)
@@ -73,18 +85,21 @@ func (s *Session) PauseGroup(ctx context.Context, g *catalog.Group, request Paus
 		return pause, nil
 	}
 	err := s.editGroup(ctx, g, &catalogpb.EditGroup{Pausing: &catalogpb.EditGroup_Pause{Pause: pause}})
-	return pause, s.logged(err, "group paused", "group", g.Name, "caller", request.Caller, "reason", request.Reason, "for", request.For)
+	return pause, s.Audited(err, "group paused", "group", g.Name, "caller", request.Caller, "reason", request.Reason, "for", request.For)
 }
 
 // ResumeGroup ends a pause, if there is one.
 func (s *Session) ResumeGroup(ctx context.Context, g *catalog.Group) error {
-	return s.logged(s.editGroup(ctx, g, &catalogpb.EditGroup{Pausing: &catalogpb.EditGroup_Resume{Resume: true}}), "group resumed", "group", g.Name)
+	if err := s.mayChange("group resumed", auth.Manage, auth.Group(g.Name)); err != nil {
+		return err
+	}
+	return s.Audited(s.editGroup(ctx, g, &catalogpb.EditGroup{Pausing: &catalogpb.EditGroup_Resume{Resume: true}}), "group resumed", "group", g.Name)
 }
 
 func (s *Session) newPause(request PauseRequest) *Pause {
 	pause := &Pause{By: s.principal.Remote, Reason: request.Reason, SinceMs: s.b.Now().UnixMilli()}
-	if request.Caller != "" {
-		pause.By = request.Caller + " at " + pause.By
+	if caller := cmp.Or(s.user(), request.Caller); caller != "" {
+		pause.By = caller + " at " + pause.By
 	}
 	if request.For > 0 {
 		pause.UntilMs = s.b.msAfter(request.For)

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/message"
 	"github.com/plaitmq/plaitmq/internal/shard"
@@ -30,6 +31,9 @@ type Progress struct {
 // Progress covers every queue of every topic that a group subscribes to or has a
 // cursor on, by topic name and queue number.
 func (s *Session) Progress(ctx context.Context, g *catalog.Group) ([]Progress, error) {
+	if err := s.MayOnGroup(auth.See, g); err != nil {
+		return nil, err
+	}
 	s.b.commits.settle(ctx)
 	cursors, err := s.b.groupCursors(ctx, g)
 	if err != nil {
@@ -47,7 +51,7 @@ func (s *Session) Progress(ctx context.Context, g *catalog.Group) ([]Progress, e
 		}
 	}
 	var all []Progress
-	for _, name := range slices.Sorted(maps.Keys(topics)) {
+	for _, name := range visible(s, auth.See, slices.Sorted(maps.Keys(topics)), auth.Topic) {
 		for number := range topics[name].Queues {
 			progress, err := s.queueProgress(ctx, g, Queue{topics[name], number})
 			if err != nil {
@@ -61,6 +65,9 @@ func (s *Session) Progress(ctx context.Context, g *catalog.Group) ([]Progress, e
 
 // ProgressIn is Progress for one queue, which the group need not read.
 func (s *Session) ProgressIn(ctx context.Context, g *catalog.Group, q Queue) (Progress, error) {
+	if err := s.MayOnGroup(auth.See, g); err != nil {
+		return Progress{}, err
+	}
 	if _, err := s.Status(ctx, q); err != nil { // which confirms the leader
 		return Progress{}, err
 	}

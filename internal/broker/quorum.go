@@ -3,6 +3,7 @@ package broker
 import (
 	"slices"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/replica"
 )
 
@@ -24,7 +25,10 @@ type QuorumMember struct {
 
 // CatalogQuorum works without a quorum.
 func (s *Session) CatalogQuorum() Quorum {
-	status, nodes := s.ClusterStatus().Groups[0], s.b.Nodes()
+	if s.May(auth.Read, auth.Cluster) != nil {
+		return Quorum{}
+	}
+	status, nodes := s.b.cluster.Status().Groups[0], s.b.Nodes()
 	quorum := Quorum{Term: status.Term}
 	for _, r := range status.Replicas {
 		quorum.Committed = max(quorum.Committed, int64(r.Applied))

@@ -10,6 +10,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/cluster"
 	"github.com/plaitmq/plaitmq/internal/metric"
@@ -141,6 +142,9 @@ func (b *Broker) ClientRates() []Rate {
 
 // Rates lists the active clients and limited topics of every node that answers, the busiest first.
 func (s *Session) Rates(ctx context.Context) []Rate {
+	if s.May(auth.Read, auth.Cluster) != nil {
+		return nil
+	}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	sums := map[Subject]Rate{}

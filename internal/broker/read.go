@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/filter"
 	"github.com/plaitmq/plaitmq/internal/message"
 	"github.com/plaitmq/plaitmq/internal/shard"
@@ -30,6 +31,8 @@ type ReadRequest struct {
 
 	isolation shard.Isolation
 	only      []Bounds // see shard.Read
+	// guard, unless nil, ends a read before a message that it may not read, and fails one that begins there.
+	guard *Session
 }
 
 func (r *ReadRequest) isFiltered() bool { return r.Filter != nil && !r.Filter.All() }
@@ -92,9 +95,12 @@ var readings = sync.Pool{New: func() any {
 // Read calls visit for each message that it finds, also those in a batch. visit borrows
 // its argument and must not block.
 func (s *Session) Read(ctx context.Context, request ReadRequest, visit func(*message.Stored)) (ReadResult, error) {
-	if err := request.Queue.checkReadable(); err != nil {
+	if err := s.MayOnTopic(auth.Read, request.Queue.Topic); err != nil {
+		return ReadResult{}, err
+	} else if err := request.Queue.checkReadable(); err != nil {
 		return ReadResult{}, err
 	}
+	request.guard = s.guardOf(request.Queue.Topic)
 	return s.b.readMessages(ctx, request, visit)
 }
 
@@ -214,6 +220,14 @@ func (b *Broker) read(ctx context.Context, request *ReadRequest, read *shard.Rea
 	if err := b.shardOf(request.Queue).Query(ctx, read); err != nil {
 		return ReadResult{}, err
 	}
+	for i := 0; request.guard != nil && i < len(read.Records); i++ {
+		if err := request.guard.mayReadCopy(&read.Records[i]); err != nil && i == 0 {
+			read.Records = read.Records[:0]
+			return ReadResult{}, err
+		} else if err != nil {
+			read.Records, read.Next, read.NeedBytes = read.Records[:i], read.Records[i].Offset, 0
+		}
+	}
 	return ReadResult{Bounds: read.Bounds, Next: read.Next, NeedBytes: read.NeedBytes}, nil
 }
 
@@ -243,11 +257,13 @@ func (r *Records) Aborted() []Aborted { return r.read.Aborted }
 // ReadRecords returns records and markers whole, as they were stored, from the one that holds the
 // offset. The list lasts until the next call; the payloads are the caller's.
 func (s *Session) ReadRecords(ctx context.Context, q Queue, offset int64, maxBytes int, into *Records) ([]message.Stored, ReadResult, error) {
-	if err := q.checkReadable(); err != nil {
+	if err := s.MayOnTopic(auth.Read, q.Topic); err != nil {
+		return nil, ReadResult{}, err
+	} else if err := q.checkReadable(); err != nil {
 		return nil, ReadResult{}, err
 	}
 	into.read.UseMemory(into.Room)
-	request := ReadRequest{Queue: q, Offset: offset, MaxCount: math.MaxInt32, MaxBytes: maxBytes, isolation: shard.Everything}
+	request := ReadRequest{Queue: q, Offset: offset, MaxCount: math.MaxInt32, MaxBytes: maxBytes, isolation: shard.Everything, guard: s.guardOf(q.Topic)}
 	if into.Committed {
 		request.isolation = shard.UpToStable
 	}
@@ -265,21 +281,21 @@ func (s *Session) ReadRecords(ctx context.Context, q Queue, offset int64, maxByt
 }
 
 // Watch calls wake once, when a Read would end past offset, or the queue is deleted, or its leader
-// changes. That may be within Watch.
+// changes, or the caller may not read it. That may be within Watch.
 // wake must not block, and may still be called just after cancel.
 func (s *Session) Watch(q Queue, offset int64, wake func()) (cancel func()) {
 	if q.check() != nil {
 		wake() // the read that follows says what is wrong
 		return func() {}
 	}
-	return s.b.shardOf(q).Watch(q.ID(), offset, wake)
+	return s.watching(q, wake, func(wake func()) func() { return s.b.shardOf(q).Watch(q.ID(), offset, wake) })
 }
 
 // WatchEverything is Watch for a reader of open transactions, on the queue's leader.
 func (s *Session) WatchEverything(q Queue, offset int64, wake func()) (cancel func()) {
 	if q.check() == nil {
 		if local := s.b.shardOf(q).Local(); local != nil {
-			return local.WatchEverything(q.ID(), offset, wake)
+			return s.watching(q, wake, func(wake func()) func() { return local.WatchEverything(q.ID(), offset, wake) })
 		}
 	}
 	wake()

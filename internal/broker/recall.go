@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/plaitmq/plaitmq/internal/auth"
 )
 
 // ErrNotRecalled means that a recall handle names no timer, or one that has been delivered.
@@ -24,6 +26,10 @@ func RecallHandle(q Queue, offset int64, id string) string {
 // RecallByHandle cancels a timer and returns its message's id, or "-". It succeeds again for
 // one that is already cancelled, but not for one that was delivered.
 func (s *Session) RecallByHandle(ctx context.Context, topic, handle string) (id string, err error) {
+	if err := s.May(auth.Write, auth.Topic(topic)); err != nil {
+		return "", err
+	}
+	s = s.Vouched()
 	timer, err := s.timerOfHandle(ctx, topic, handle)
 	if err != nil {
 		return "", err

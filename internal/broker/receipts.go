@@ -8,6 +8,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 )
 
@@ -72,6 +73,9 @@ func (s *Session) AppendReceipt(dst []byte, g *catalog.Group, topic string, r Re
 
 // OpenReceipt undoes AppendReceipt. It does not say whether the lease is still in force.
 func (s *Session) OpenReceipt(ctx context.Context, g *catalog.Group, topicName, text string) (Receipt, error) {
+	if err := s.MayOnGroup(auth.Read, g); err != nil {
+		return Receipt{}, err
+	}
 	var packed [receiptBytes]byte
 	if len(text) != receiptEncoding.EncodedLen(receiptBytes) {
 		return Receipt{}, ErrBadReceipt

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/format/rocketmq"
 	"github.com/plaitmq/plaitmq/internal/message"
@@ -88,6 +90,9 @@ type Failure struct {
 // SendBack schedules a stored message for another try by one group, or makes it a dead
 // letter. originID names the message as it was first delivered.
 func (s *Session) SendBack(ctx context.Context, locator int64, originID string, failure Failure) error {
+	if err := s.May(auth.Read, auth.Group(failure.Group)); err != nil {
+		return err
+	}
 	found, err := s.FindByLocator(ctx, locator)
 	if err != nil {
 		return err
@@ -103,7 +108,7 @@ func (s *Session) SendBack(ctx context.Context, locator int64, originID string, 
 		m.Properties.Set(rocketmq.PropertyOriginID, originID)
 	}
 	m.ReconsumeTimes++
-	_, _, err = s.retry(ctx, &m, found.In.Lane(), failure)
+	_, _, err = s.Vouched().retry(ctx, &m, found.In.Lane(), failure)
 	return err
 }
 
@@ -119,6 +124,10 @@ func asSent(record *message.Stored) (rocketmq.Sent, error) {
 // Retry is SendBack for a message whose ReconsumeTimes already counts the coming try. It
 // stays on a lane if it can, and returns where it went, as Send does.
 func (s *Session) Retry(ctx context.Context, m *rocketmq.Sent, lane int, failure Failure) (Queue, int64, error) {
+	if err := cmp.Or(s.May(auth.Read, auth.Group(failure.Group)), s.mayReadOrigin(m.Properties.Get(rocketmq.PropertyRetryTopic))); err != nil {
+		return Queue{}, 0, err
+	}
+	s = s.Vouched()
 	m.Properties.Remove(nil, IdentityHeader)
 	return s.retry(ctx, m, lane, failure)
 }
@@ -207,7 +216,10 @@ func (s *Session) GroupTopic(ctx context.Context, prefix, group string) (*catalo
 	if topic := s.KnownTopic(prefix + group); topic != nil {
 		return topic, nil
 	}
-	topic, err := s.CreateTopic(ctx, NewTopicSpec(prefix+group, len(s.b.Lanes())))
+	if err := s.May(auth.Read|auth.Manage, auth.Group(group)); err != nil {
+		return nil, err
+	}
+	topic, err := s.Vouched().CreateTopic(ctx, NewTopicSpec(prefix+group, len(s.b.Lanes())))
 	if errors.Is(err, ErrExists) {
 		return topic, nil
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/catalog/catalogpb"
 	"github.com/plaitmq/plaitmq/internal/cluster"
@@ -16,6 +17,9 @@ func (b *Broker) Cluster() *cluster.Cluster { return b.cluster }
 // RemoveRoute removes a definition from the catalog's routes, and the messages of the topics that
 // go with it. The error may be a catalog.Refusal.
 func (s *Session) RemoveRoute(ctx context.Context, remove *catalogpb.RemoveRoute) error {
+	if err := s.May(auth.Administer, auth.Cluster); err != nil {
+		return err
+	}
 	if err := s.b.changeCatalog(ctx, &catalogpb.Command{Kind: &catalogpb.Command_RemoveRoute{RemoveRoute: remove}}); err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/cluster"
 	"github.com/plaitmq/plaitmq/internal/message"
@@ -17,6 +18,9 @@ import (
 
 // OffsetAt returns the first message stored at or after a time, or else the queue's end.
 func (s *Session) OffsetAt(ctx context.Context, q Queue, timeMs int64) (int64, error) {
+	if err := s.MayOnTopic(auth.See, q.Topic); err != nil {
+		return 0, err
+	}
 	if err := q.check(); err != nil {
 		return 0, err
 	}
@@ -27,6 +31,9 @@ func (s *Session) OffsetAt(ctx context.Context, q Queue, timeMs int64) (int64, e
 
 // StoredAt returns when a message was stored, in milliseconds.
 func (s *Session) StoredAt(ctx context.Context, q Queue, offset int64) (int64, error) {
+	if err := s.MayOnTopic(auth.See, q.Topic); err != nil {
+		return 0, err
+	}
 	if err := q.check(); err != nil {
 		return 0, err
 	}
@@ -67,6 +74,9 @@ type KeyRequest struct {
 
 // FindByKey returns the messages that have exactly the key, newest first.
 func (s *Session) FindByKey(ctx context.Context, request KeyRequest) ([]Found, error) {
+	if err := s.MayOnTopic(auth.Read, request.Topic); err != nil {
+		return nil, err
+	}
 	if !isSearchable(request.Topic) {
 		return nil, Queue{Topic: request.Topic}.checkReadable()
 	} else if request.MaxCount < 1 {
@@ -91,6 +101,7 @@ func (s *Session) FindByKey(ctx context.Context, request KeyRequest) ([]Found, e
 	if err != nil {
 		return nil, err
 	}
+	all = slices.DeleteFunc(all, func(f Found) bool { return s.MayReadMessage(f.In.Topic, &f.Stored) != nil })
 	slices.SortStableFunc(all, func(a, b Found) int { return cmp.Compare(b.StoredAtMs, a.StoredAtMs) })
 	return all[:request.fitting(all)], nil
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/message"
 	"github.com/plaitmq/plaitmq/internal/shard"
@@ -126,6 +127,9 @@ func (s *Session) Add(b *Batch, q Queue, r *message.Record) error {
 // AddAgain is Add for the record of the last Add, unchanged, and another queue. Each shard stores
 // its payload once. It may follow an Add that was refused.
 func (s *Session) AddAgain(b *Batch, q Queue, r *message.Record) error {
+	if err := s.MayOnTopic(auth.Write, q.Topic); err != nil {
+		return err
+	}
 	switch limit := s.b.opts.MaxMessageBytes; {
 	case !q.Topic.Writable:
 		return fmt.Errorf("%w: topic %q is not writable", ErrDenied, q.Topic.Name)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/group"
 	"github.com/plaitmq/plaitmq/internal/shard/shardpb"
@@ -26,6 +27,9 @@ func SharePaceOf(attributes map[string]string) group.Pace {
 
 // CheckShareGroup returns group.ErrNotShareGroup unless g is one. Any node can tell.
 func (s *Session) CheckShareGroup(ctx context.Context, g *catalog.Group) error {
+	if err := s.MayOnGroup(auth.See, g); err != nil {
+		return err
+	}
 	stored, err := summaries(ctx, s.b.cluster.Shard(g.Shard), g.ID)
 	if err != nil {
 		return err
@@ -48,6 +52,9 @@ type ShareStart struct {
 // own retry topic is read from its start, since all in it was put there for the group. It fails
 // if the group may not read the queue, for any reason but a pause.
 func (s *Session) BeginShare(ctx context.Context, g *catalog.Group, q Queue, start ShareStart) error {
+	if err := s.mayAsGroup(auth.Read, g, q); err != nil {
+		return err
+	}
 	if err := q.checkReadable(); err != nil {
 		return err
 	} else if IsBanned(g, q.Topic.Name) {
@@ -87,11 +94,14 @@ func (s *Session) shareStartOffset(ctx context.Context, g *catalog.Group, q Queu
 // MoveShare has a share group without members start again from the offsets that have no Err yet.
 // A group of neither kind becomes a share group.
 func (c *Coordinated) MoveShare(ctx context.Context, offsets []*Offset) error {
+	if err := c.mayMove("group moved", offsets); err != nil {
+		return err
+	}
 	if err := checkOffsets(offsets); err != nil {
 		return err
 	}
 	return c.WhileEmptyShare(ctx, true, func() error {
-		return c.session.logged(c.changeOffsets(ctx, func(f *fanOut) error {
+		return c.session.Audited(c.changeOffsets(ctx, func(f *fanOut) error {
 			f.submit(offsets, committedOf)
 			return nil
 		}), "group moved", "group", c.record.Name, "queues", len(offsets))
@@ -110,6 +120,9 @@ func (c *Coordinated) ForgetShare(ctx context.Context, topics []*catalog.Topic) 
 		for number := range topic.Queues {
 			offsets = append(offsets, &Offset{Queue: Queue{topic, number}})
 		}
+	}
+	if err := c.mayMove("offsets deleted", offsets); err != nil {
+		return err
 	}
 	return c.WhileEmptyShare(ctx, false, func() error {
 		err := c.deleteOffsets(ctx, offsets, slices.Collect(maps.Keys(released)))

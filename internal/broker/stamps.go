@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/cluster"
 	"github.com/plaitmq/plaitmq/internal/shard"
@@ -60,6 +61,9 @@ type Voided struct {
 
 // Void keeps a stamp from storing anything from now on. topic must be up to date.
 func (s *Session) Void(ctx context.Context, topic *catalog.Topic, stamp Stamp) (voided Voided, _ error) {
+	if err := s.MayOnTopic(auth.Write, topic); err != nil {
+		return voided, err
+	}
 	queues := make([]Queue, len(topic.Queues))
 	for number := range queues {
 		queues[number] = Queue{topic, number}

@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/shard"
 )
@@ -22,6 +23,9 @@ func statusOf(status shard.QueueStatus) QueueStatus {
 
 // Status says how far a queue reaches.
 func (s *Session) Status(ctx context.Context, q Queue) (QueueStatus, error) {
+	if err := s.MayOnTopic(auth.See, q.Topic); err != nil {
+		return QueueStatus{}, err
+	}
 	status, err := s.b.queueStatus(ctx, q, shard.QueueStatus{})
 	return statusOf(status), err
 }
@@ -31,6 +35,9 @@ type Confirmed map[catalog.ShardID]bool
 
 // StatusOfMany is Status for a request about many queues: each shard gives its proof once.
 func (s *Session) StatusOfMany(ctx context.Context, q Queue, confirmed Confirmed) (QueueStatus, error) {
+	if err := s.MayOnTopic(auth.See, q.Topic); err != nil {
+		return QueueStatus{}, err
+	}
 	if err := q.check(); err != nil {
 		return QueueStatus{}, err
 	}

@@ -53,7 +53,7 @@ func (ms *meters) get(subject Subject, limits catalog.Limits) *meter {
 	}
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
-	if _, own := limits[subject]; !own && len(ms.byKey) >= ms.most {
+	if _, own := limits[subject]; !own && len(ms.byKey) >= ms.most && subject.Kind != catalog.UserSubject {
 		subject.Name = OtherClients
 	}
 	if m = ms.byKey[subject]; m == nil {
@@ -69,13 +69,14 @@ type Client struct {
 	b      *Broker
 	name   string // as it was given
 	remote string
+	user   string // empty unless it has logged in
 	meter  *meter
 }
 
 // Client finds a client by the name that its protocol gives it, which it borrows. last, which may
 // be zero, is the previous result, and is returned while that is right.
 func (s *Session) Client(name string, last Client) Client {
-	if last.meter != nil && last.name == name && !last.meter.retired.Load() {
+	if last.meter != nil && last.name == name && last.user == s.user() && !last.meter.retired.Load() {
 		return last
 	}
 	subject := Subject{Kind: catalog.ClientSubject, Name: strings.ToValidUTF8(name[:min(len(name), maxClientNameBytes)], "?")}
@@ -84,7 +85,15 @@ func (s *Session) Client(name string, last Client) Client {
 	if kept != name {
 		kept = strings.Clone(name)
 	}
-	return Client{s.b, kept, s.principal.Remote, m}
+	return Client{s.b, kept, s.principal.Remote, s.user(), m}
+}
+
+// user is the name that the caller has proved. On an open broker it may have given any.
+func (s *Session) user() string {
+	if s.principal.Credential == 0 {
+		return ""
+	}
+	return s.principal.User
 }
 
 // HasLimits reports whether there is any rate limit. Without one, Count is all that is needed.
@@ -130,9 +139,15 @@ func (c Client) Charge(d Way, topic *catalog.Topic, bytes, messages int) Allowan
 	amounts := [2]int{bytes, messages}
 	if limit := limitOn(c.meter.subject, limits); limit != (catalog.Limit{}) {
 		a.take(c.meter, d, amounts, limit)
-		a.ClientWait = a.Wait
 	}
-	if topic != nil {
+	if subject := (Subject{Kind: catalog.UserSubject, Name: c.user}); c.user != "" {
+		if limit := limitOn(subject, limits); limit != (catalog.Limit{}) {
+			m := c.b.meters.get(subject, limits)
+			m.count(d, bytes, messages)
+			a.take(m, d, amounts, limit)
+		}
+	}
+	if a.ClientWait = a.Wait; topic != nil {
 		subject := Subject{Kind: catalog.TopicSubject, Name: topic.Name}
 		if limit, limited := limits[subject]; limited {
 			m := c.b.meters.get(subject, limits)

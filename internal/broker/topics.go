@@ -11,6 +11,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/catalog/catalogpb"
 	"github.com/plaitmq/plaitmq/internal/message"
@@ -115,6 +116,11 @@ func (spec *TopicSpec) Check() error {
 // Topic looks a topic up. Before it says that there is none, it makes sure that this
 // node has not just missed the topic's creation, which on a cluster takes a round trip.
 func (s *Session) Topic(name string) (*catalog.Topic, error) {
+	if topic := s.KnownTopic(name); topic != nil {
+		return topic, nil
+	} else if err := s.May(auth.See, auth.Topic(name)); err != nil {
+		return nil, err
+	}
 	return lookUp(s.b, ErrNoTopic, name, (*catalog.Catalog).Topic)
 }
 
@@ -132,10 +138,15 @@ func lookUp[T any](b *Broker, absent error, name string, find func(*catalog.Cata
 }
 
 // Topics lists all topics by name.
-func (s *Session) Topics() []*catalog.Topic { return s.b.catalog.Topics() }
+func (s *Session) Topics() []*catalog.Topic {
+	return visible(s, auth.See, s.b.catalog.Topics(), topicResource)
+}
 
 // CreateTopic returns ErrExists, with the topic, if there is one of that name.
 func (s *Session) CreateTopic(ctx context.Context, spec TopicSpec) (*catalog.Topic, error) {
+	if err := s.mayChange("topic set", auth.Manage, auth.Topic(spec.Name)); err != nil {
+		return nil, err
+	}
 	return s.putTopic(ctx, spec, nil)
 }
 
@@ -153,6 +164,9 @@ func (s *Session) ChangeTopic(ctx context.Context, name string, edit func(*Topic
 // CreateOrChangeTopic is like ChangeTopic, but gives edit a nil topic and default
 // settings if there is none.
 func (s *Session) CreateOrChangeTopic(ctx context.Context, name string, edit func(old *catalog.Topic, spec *TopicSpec) error) (*catalog.Topic, error) {
+	if err := s.mayChange("topic set", auth.Manage, auth.Topic(name)); err != nil {
+		return nil, err
+	}
 	for { // each repeat means that another change was made, and ctx ends it
 		if err := s.Sync(ctx); err != nil {
 			return nil, err
@@ -184,7 +198,10 @@ func (s *Session) putTopic(ctx context.Context, spec TopicSpec, old *catalog.Top
 	}
 	err := s.b.changeCatalog(ctx, &catalogpb.Command{Kind: &catalogpb.Command_PutTopic{PutTopic: put}})
 	if err != nil && !errors.Is(err, ErrExists) {
-		return nil, fmt.Errorf("topic %q: %w", spec.Name, err)
+		if err = fmt.Errorf("topic %q: %w", spec.Name, err); errors.Is(err, catalog.ErrChanged) { // it is tried again
+			return nil, err
+		}
+		return nil, s.Audited(err, "topic set", "topic", spec.Name)
 	}
 	topic, deleted := s.Topic(spec.Name)
 	if deleted != nil {
@@ -196,13 +213,15 @@ func (s *Session) putTopic(ctx context.Context, spec TopicSpec, old *catalog.Top
 	return topic, nil
 }
 
-// TopicForSend looks a topic up, and creates it if that is allowed. queues may be 0.
+// TopicForSend looks a topic up, and creates it for one who may write to it, if that is allowed. queues may be 0.
 func (s *Session) TopicForSend(ctx context.Context, name string, queues int) (*catalog.Topic, error) {
 	topic, err := s.Topic(name)
 	if !errors.Is(err, ErrNoTopic) || !s.b.opts.AutoCreateTopics || IsQueueTopic(name) {
 		return topic, err
 	}
-	if topic, err = s.CreateTopic(ctx, NewTopicSpec(name, cmp.Or(queues, DefaultQueues))); errors.Is(err, ErrExists) {
+	if !s.allows(auth.Write|auth.Manage, auth.Topic(name)) {
+		return nil, err
+	} else if topic, err = s.putTopic(ctx, NewTopicSpec(name, cmp.Or(queues, DefaultQueues)), nil); errors.Is(err, ErrExists) {
 		return topic, nil
 	}
 	return topic, err
@@ -210,6 +229,9 @@ func (s *Session) TopicForSend(ctx context.Context, name string, queues int) (*c
 
 // DeleteTopic removes a topic with its messages and every group's place in it.
 func (s *Session) DeleteTopic(ctx context.Context, name string) error {
+	if err := s.mayChange("topic deleted", auth.Manage, auth.Topic(name)); err != nil {
+		return err
+	}
 	if err := s.Sync(ctx); err != nil {
 		return err
 	}
@@ -222,6 +244,9 @@ func (s *Session) DeleteTopic(ctx context.Context, name string) error {
 
 // DeleteKnownTopic is like DeleteTopic, but spares a later topic of the same name.
 func (s *Session) DeleteKnownTopic(ctx context.Context, topic *catalog.Topic) error {
+	if err := s.mayChange("topic deleted", auth.Manage, auth.Topic(topic.Name)); err != nil {
+		return err
+	}
 	err := s.b.changeCatalog(ctx, &catalogpb.Command{Kind: &catalogpb.Command_DeleteTopic{
 		DeleteTopic: &catalogpb.Delete{Name: topic.Name, Id: uint64(topic.Queues[0])},
 	}})
@@ -231,10 +256,9 @@ func (s *Session) DeleteKnownTopic(ctx context.Context, topic *catalog.Topic) er
 func (s *Session) finishDelete(ctx context.Context, err, absent error, kind, name string) error {
 	if errors.Is(err, catalog.ErrNotFound) {
 		return notFound(absent, name)
-	} else if err != nil {
+	} else if s.Audited(err, kind+" deleted", kind, name) != nil {
 		return err
 	}
-	s.logChange(kind+" deleted", kind, name)
 	if err := s.b.dropDeleted(ctx); err != nil {
 		// The name is gone for good, and upkeep repeats the rest.
 		s.b.opts.Logger.Warn("deleted data is not dropped yet", kind, name, "error", err)
@@ -253,4 +277,9 @@ func (b *Broker) changeCatalog(ctx context.Context, command *catalogpb.Command) 
 
 // Sync returns once lookups show every change to topics and groups that any node has
 // acknowledged. Without it they can be a moment behind.
-func (s *Session) Sync(ctx context.Context) error { return s.b.cluster.Sync(ctx) }
+func (s *Session) Sync(ctx context.Context) error {
+	if err := s.LoggedIn(); err != nil {
+		return err
+	}
+	return s.b.cluster.Sync(ctx)
+}

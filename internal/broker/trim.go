@@ -125,7 +125,7 @@ func (b *Broker) nextMessage(ctx context.Context, q Queue, offset int64) (int64,
 	if !q.Topic.Compacts() {
 		return b.skipHidden(ctx, q, offset)
 	}
-	next, _, err := b.Session(auth.Principal{}).StoredFrom(ctx, q, offset)
+	next, _, err := b.Session(auth.Itself("retention")).StoredFrom(ctx, q, offset)
 	if errors.Is(err, ErrNoMessage) {
 		err = nil
 	}

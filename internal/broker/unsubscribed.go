@@ -1,10 +1,12 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/filter"
 	"github.com/plaitmq/plaitmq/internal/message"
@@ -28,6 +30,10 @@ type Unwanted struct {
 
 // SetAside copies messages to the group's dead letters, and returns how many. It is safe to repeat.
 func (s *Session) SetAside(ctx context.Context, u Unwanted) (count int, _ error) {
+	if err := cmp.Or(s.May(auth.Read, auth.Group(u.Group)), s.MayOnTopic(auth.Read, u.From.Queue.Topic)); err != nil {
+		return 0, err
+	}
+	s = s.Vouched()
 	q := u.From.Queue
 	end, err := s.OffsetAt(ctx, q, u.Before.UnixMilli())
 	request := ReadRequest{Queue: q, Offset: u.From.Offset, MaxCount: deadLetterPage, Filter: u.Former}

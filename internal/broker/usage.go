@@ -7,6 +7,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/metric"
 )
 
@@ -20,7 +21,12 @@ type Usage struct {
 }
 
 // Usage describes this node and the replicas on it.
-func (s *Session) Usage(context.Context) (Usage, error) { return s.b.usage() }
+func (s *Session) Usage(context.Context) (Usage, error) {
+	if err := s.May(auth.Read, auth.Cluster); err != nil {
+		return Usage{}, err
+	}
+	return s.b.usage()
+}
 
 func (b *Broker) usage() (Usage, error) {
 	volume, err := b.cluster.DiskUsage()
@@ -42,7 +48,7 @@ func (b *Broker) usage() (Usage, error) {
 
 // Collectors returns the broker's metrics.
 func (b *Broker) Collectors() []prometheus.Collector {
-	return append(append(slices.Concat(b.coordinatorCollectors(), b.transactionCollectors(), b.spaceCollectors(), b.lendingCollectors(), b.limitCollectors(), b.cleaner.collectors()), b.holdCollectors()...),
+	return append(append(slices.Concat(b.coordinatorCollectors(), b.transactionCollectors(), b.spaceCollectors(), b.lendingCollectors(), b.limitCollectors(), b.accessCollectors(), b.cleaner.collectors()), b.holdCollectors()...),
 		metric.Counter("plaitmq_messages_in_total", "Messages stored.", b.messagesIn.Load),
 		metric.Counter("plaitmq_bytes_in_total", "Bytes of messages stored.", b.bytesIn.Load),
 		metric.Counter("plaitmq_messages_out_total", "Messages read.", b.messagesOut.Load),

@@ -8,6 +8,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/catalog/catalogpb"
 )
@@ -20,14 +21,25 @@ const (
 
 // Value returns a text that a client has stored under a key of a namespace.
 func (s *Session) Value(namespace, key string) (text string, found bool) {
+	if s.May(auth.Read, auth.Cluster) != nil {
+		return "", false
+	}
 	return s.b.catalog.Value(namespace, key)
 }
 
 // Values returns a namespace's texts by key.
-func (s *Session) Values(namespace string) map[string]string { return s.b.catalog.Values(namespace) }
+func (s *Session) Values(namespace string) map[string]string {
+	if s.May(auth.Read, auth.Cluster) != nil {
+		return nil
+	}
+	return s.b.catalog.Values(namespace)
+}
 
 // PutValue stores a text on every node. No node acts on it.
 func (s *Session) PutValue(ctx context.Context, namespace, key, text string) error {
+	if err := s.mayChange("value set", auth.Manage, auth.Cluster); err != nil {
+		return err
+	}
 	for _, name := range []string{namespace, key} {
 		if name == "" || len(name) > maxValueNameBytes || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
 			return fmt.Errorf("%w namespace or key %.100q: use 1 to %d bytes of text without control characters", ErrInvalid, name, maxValueNameBytes)
@@ -41,6 +53,9 @@ func (s *Session) PutValue(ctx context.Context, namespace, key, text string) err
 
 // DeleteValue succeeds also if there is none.
 func (s *Session) DeleteValue(ctx context.Context, namespace, key string) error {
+	if err := s.mayChange("value deleted", auth.Manage, auth.Cluster); err != nil {
+		return err
+	}
 	return s.setValue(ctx, &catalogpb.Value{Namespace: namespace, Key: key}, "value deleted")
 }
 
@@ -56,5 +71,5 @@ func (s *Session) setValue(ctx context.Context, value *catalogpb.Value, what str
 	if errors.Is(err, catalog.ErrTooManyValues) {
 		return fmt.Errorf("%w: %w", ErrDenied, err)
 	}
-	return s.logged(err, what, "namespace", value.Namespace, "key", value.Key)
+	return s.Audited(err, what, "namespace", value.Namespace, "key", value.Key)
 }

@@ -98,7 +98,7 @@ func (b *Broker) readDead(ctx context.Context, q Queue, id shard.LedgerID, doome
 			only = append(only, Bounds{Start: doomed[i].Offset, End: doomed[i].Offset + 1})
 		}
 		rest := doomed
-		next, err := b.readOnly(ctx, q, only, maxMovedCount, maxMovedBytes, func(m *message.Stored) {
+		next, err := b.readOnly(ctx, nil, q, only, maxMovedCount, maxMovedBytes, func(m *message.Stored) {
 			rest = rest[slices.IndexFunc(rest, func(d shard.Doomed) bool { return d.Offset == m.Offset }):]
 			letter := Dead{*m, rest[0].Reason, int(rest[0].Attempts), rest[0].Ticket}
 			if letter.Stored.Payload = bytes.Clone(m.Payload); m.Message != nil {

@@ -1,5 +1,5 @@
-// Package catalog is the state machine of the cluster's layout, and of the names, ids
-// and settings of topics and groups. It may import replica, commitlog and message.
+// Package catalog is the state machine of the cluster's layout, of the names, ids and settings
+// of topics and groups, and of users and the audit log. It may import replica, commitlog, message and auth.
 //
 // Changes go through Submit. Every node has a replica, so lookups are local.
 package catalog

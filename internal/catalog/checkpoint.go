@@ -21,6 +21,8 @@ const (
 	keyGroup   = 'g' // GroupState
 	keyRoute   = 'r' // Route, by id
 	keyValue   = 'v' // Value, by namespace, a zero byte and key
+	keyUser    = 'u' // User
+	keyAudit   = 'a' // AuditEntry, by number
 )
 
 func key(kind byte, name string) []byte { return append([]byte{kind}, name...) }
@@ -36,6 +38,7 @@ func (s *state) restore(saved pebble.Reader) error {
 	s.restoreLimits(nil)
 	s.routes.init(s.topics)
 	s.values.init()
+	s.initUsers()
 	layout := &catalogpb.Layout{}
 	s.layout.Store(layout)
 	return errors.Join(
@@ -68,6 +71,8 @@ func (s *state) restore(saved pebble.Reader) error {
 		}),
 		replica.ScanKind(saved, keyRoute, s.routes.restore),
 		replica.ScanKind(saved, keyValue, s.values.restore),
+		replica.ScanKind(saved, keyUser, s.restoreUser),
+		replica.ScanKind(saved, keyAudit, s.audit.restore),
 	)
 }
 
@@ -81,6 +86,8 @@ func (s *state) Seal(commitlog.SegmentID) replica.Checkpoint {
 	})
 	s.routes.save(&c.changes)
 	s.values.save(&c.changes)
+	s.saveUsers(&c.changes)
+	s.audit.save(&c.changes)
 	for name := range s.changedTopics {
 		if topic := s.topics[name]; topic != nil {
 			c.changes.Put(key(keyTopic, name), topic.saved())

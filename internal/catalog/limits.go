@@ -21,11 +21,15 @@ type SubjectKind uint32
 const (
 	TopicSubject SubjectKind = iota + 1
 	ClientSubject
+	UserSubject
 )
 
 func (k SubjectKind) String() string {
-	if k == TopicSubject {
+	switch k {
+	case TopicSubject:
 		return "topic"
+	case UserSubject:
+		return "user"
 	}
 	return "client"
 }

@@ -32,6 +32,8 @@ type state struct {
 	limits atomic.Pointer[Limits]
 	routes Routes
 	values values
+	users  atomic.Pointer[Users]
+	audit  auditLog
 
 	layout        atomic.Pointer[catalogpb.Layout]
 	layoutChanged func()
@@ -40,7 +42,7 @@ type state struct {
 	revision       atomic.Uint64 // likewise, for every command
 
 	// Since the last seal.
-	changedTopics, changedGroups map[string]struct{}
+	changedTopics, changedGroups, changedUsers map[string]struct{}
 }
 
 type queuePlace struct {
@@ -58,6 +60,10 @@ func (s *state) Apply(at replica.Stamp, encoded []byte) (Refusal, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if audit := command.GetAudit(); audit != nil { // it changes nothing that is cached by the revision
+		s.audit.add(audit.Entries)
+		return "", nil
+	}
 	s.revision.Add(1)
 	switch kind := command.Kind.(type) {
 	case *catalogpb.Command_PutTopic:
@@ -84,6 +90,8 @@ func (s *state) Apply(at replica.Stamp, encoded []byte) (Refusal, error) {
 		return s.editLimit(kind.EditLimit), nil
 	case *catalogpb.Command_SetValue:
 		return s.values.set(kind.SetValue), nil
+	case *catalogpb.Command_PutUser:
+		return s.putUser(kind.PutUser), nil
 	case *catalogpb.Command_AddRoute:
 		return s.addRoute(kind.AddRoute, at.TimeMs), nil
 	case *catalogpb.Command_RemoveRoute:

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/catalog/catalogpb"
 	"github.com/plaitmq/plaitmq/internal/format/amqp"
@@ -14,8 +15,16 @@ import (
 type link struct {
 	name      catalog.BindingName
 	from      *catalog.Exchange
-	exclusive *exclusiveQueue // if it leads to one
+	exclusive *exclusiveQueue       // if it leads to one
+	queue     *catalogpb.NamedQueue // if it leads to any
 	stored    *catalog.Binding
+}
+
+func (b *Binding) details() []any {
+	if b.ToExchange {
+		return []any{"exchange", b.Source, "to_exchange", b.Destination, "key", b.Key}
+	}
+	return []any{"exchange", b.Source, "queue", b.Destination, "key", b.Key}
 }
 
 func checkBinding(b *Binding) error {
@@ -45,34 +54,41 @@ func (c *Conn) link(b Binding) (l link, err error) {
 		return l, c.exchangeNamed(b.Source).notFound()
 	}
 	l.name.Source = l.from.ID
-	if l.name.Destination, l.exclusive, err = c.destination(b); err != nil {
+	if err = c.findDestination(b, &l); err != nil {
 		return l, err
 	}
 	c.s.catalog.Routes(func(routes *catalog.Routes) { l.stored = routes.Binding(l.name) })
 	return l, nil
 }
 
-func (c *Conn) destination(b Binding) (id uint64, _ *exclusiveQueue, _ error) {
+func (c *Conn) findDestination(b Binding, l *link) error {
 	if b.ToExchange {
 		if x, _ := c.exchange(b.Destination); x != nil {
-			return x.ID, nil, nil
+			l.name.Destination = x.ID
+			return nil
 		}
-		return 0, nil, c.exchangeNamed(b.Destination).notFound()
+		return c.exchangeNamed(b.Destination).notFound()
 	} else if q, _ := c.find(b.Destination); q != nil {
-		return q.id, q.exclusive, c.mayUse(q)
+		l.name.Destination, l.exclusive, l.queue = q.id, q.exclusive, q.definition
+		return c.mayUse(q)
 	}
-	return 0, nil, c.queueNamed(b.Destination).notFound()
+	return c.queueNamed(b.Destination).notFound()
 }
 
 // Bind does nothing if the binding exists.
 func (c *Conn) Bind(ctx context.Context, b Binding) error {
 	if err := checkBinding(&b); err != nil {
 		return err
+	} else if err := c.mayBind(&b); err != nil {
+		return c.audited(err, "binding made", b.details()...)
 	}
 	return c.s.change(ctx, func() error {
 		l, err := c.link(b)
 		if err == nil && l.from.Matching == catalogpb.Exchange_HEADERS {
 			err = checkMatchMode(b.Arguments)
+		}
+		if err == nil && l.queue != nil {
+			err = c.refused(c.mayUseAs(auth.Write, l.queue), "binding made", b.details()...)
 		}
 		switch {
 		case err != nil:
@@ -82,7 +98,7 @@ func (c *Conn) Bind(ctx context.Context, b Binding) error {
 		case l.stored != nil:
 			return nil
 		}
-		return c.s.add(ctx, l.name.Route())
+		return c.stored(c.s.add(ctx, l.name.Route()), "binding made", b.details()...)
 	})
 }
 
@@ -90,6 +106,8 @@ func (c *Conn) Bind(ctx context.Context, b Binding) error {
 func (c *Conn) Unbind(ctx context.Context, b Binding) error {
 	if err := checkBinding(&b); err != nil {
 		return err
+	} else if err := c.mayBind(&b); err != nil {
+		return c.audited(err, "binding removed", b.details()...)
 	}
 	return c.s.change(ctx, func() error {
 		l, err := c.link(b)
@@ -100,7 +118,7 @@ func (c *Conn) Unbind(ctx context.Context, b Binding) error {
 		case l.exclusive != nil:
 			err = c.s.unbindExclusive(l.name).wait(ctx)
 		case l.stored != nil:
-			err = c.s.remove(ctx, &catalogpb.RemoveRoute{Id: l.stored.ID})
+			err = c.stored(c.s.remove(ctx, &catalogpb.RemoveRoute{Id: l.stored.ID}), "binding removed", b.details()...)
 		}
 		if err != nil {
 			return err

@@ -121,6 +121,7 @@ func (s *Service) count(t *tally, topic string) {
 
 // findForCopy takes a message that is too much work for unroutable, as it has no publisher to refuse.
 func (p *Publisher) findForCopy(ctx context.Context, exchange []byte, l *letter) (*route, error) {
+	p.router.restrict(p.c.s.broker.RequiresLogin())
 	to, err := p.find(ctx, exchange, l)
 	if errors.Is(err, errTooMuchRouting) {
 		return &route{}, nil

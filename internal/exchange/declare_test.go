@@ -171,7 +171,7 @@ func TestVirtualHosts(t *testing.T) {
 	shop.declareExchange("later", Delayed, "x-delayed-type", Direct)
 	equal(t, "routed to another vhost's queue", shop.publish(catalog.TopicsExchange, TopicOf("/", "orders"), ""), false)
 	equal(t, "bodies", c.drain("orders"), []string{"/"})
-	hosts, err := c.s.VirtualHosts(t.Context())
+	hosts, err := c.s.VirtualHosts(t.Context(), c.who)
 	must(t, err)
 	equal(t, "hosts", hosts, []VirtualHostInfo{{"/", 0, 1, 1}, {"shop", 1, 1, 1}})
 

@@ -2,10 +2,12 @@ package exchange
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"strings"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/catalog/catalogpb"
 )
@@ -43,12 +45,14 @@ func (c *Conn) exchange(name string) (x *catalog.Exchange, err error) {
 	return x, err
 }
 
-// DeclareExchange creates an exchange, or checks that it is as given.
+// DeclareExchange creates an exchange, or checks that it is as given, for which it is enough to see it.
 func (c *Conn) DeclareExchange(ctx context.Context, spec ExchangeSpec) error {
 	spec.Name = stripped(spec.Name)
 	received, err := c.defineExchange(spec)
 	if err != nil {
 		return err
+	} else if hidden := c.mayOnExchange(auth.See, spec.Name); hidden != nil {
+		return cmp.Or(c.mayCreateExchange(received), hidden)
 	}
 	return c.s.change(ctx, func() error {
 		current, err := c.exchange(spec.Name)
@@ -58,8 +62,11 @@ func (c *Conn) DeclareExchange(ctx context.Context, spec ExchangeSpec) error {
 			return c.compareExchanges(received, current.Exchange)
 		} else if err := checkNewName("exchange", spec.Name); err != nil {
 			return err
+		} else if err := c.mayCreateExchange(received); err != nil {
+			return err
 		}
-		return c.s.add(ctx, &catalogpb.Route{Kind: &catalogpb.Route_Exchange{Exchange: received}})
+		err = c.s.add(ctx, &catalogpb.Route{Kind: &catalogpb.Route_Exchange{Exchange: received}})
+		return c.stored(err, "exchange declared", "exchange", spec.Name, "type", spec.Type)
 	})
 }
 
@@ -80,6 +87,8 @@ func (c *Conn) compareExchanges(received, current *catalogpb.Exchange) error {
 func (c *Conn) CheckExchange(ctx context.Context, name string) error {
 	if name = stripped(name); name == "" {
 		return errDefaultExchange
+	} else if err := c.mayOnExchange(auth.See, name); err != nil {
+		return err
 	} else if err := c.s.refresh(ctx); err != nil {
 		return err
 	}
@@ -96,6 +105,8 @@ func (c *Conn) DeleteExchange(ctx context.Context, name string, ifUnused bool) e
 		return errDefaultExchange
 	} else if strings.HasPrefix(name, reservedPrefix) {
 		return refuse(ErrAccessRefused, "deletion of system %s not allowed", c.exchangeNamed(name))
+	} else if err := c.mayOnExchange(auth.Manage, name); err != nil {
+		return c.audited(err, "exchange deleted", "exchange", name)
 	}
 	return c.s.change(ctx, func() error {
 		var x *catalog.Exchange

@@ -15,9 +15,10 @@ import (
 
 // Conn is one client's use of a virtual host. It is safe for concurrent use.
 type Conn struct {
-	s       *Service
-	session *broker.Session
-	who     auth.Principal
+	s *Service
+	// caller is asked what is allowed, and session then does it.
+	caller, session *broker.Session
+	who             auth.Principal
 	// host is good only for its id and name: a catalog that is restored makes a new one.
 	host *catalog.VirtualHost
 
@@ -25,10 +26,12 @@ type Conn struct {
 	owned map[uint64]*exclusiveQueue
 }
 
-// Connect is for an AMQP connection. It creates the virtual host if topics are created on first use.
+// Connect is for an AMQP connection. It creates the virtual host if topics are created on first use, and
+// the caller may manage anything in it.
 func (s *Service) Connect(ctx context.Context, vhost string, who auth.Principal) (*Conn, error) {
-	if vhost != DefaultVirtualHost && s.broker.AutoCreateTopics() && checkHostName(vhost) == nil {
-		if err := s.CreateVirtualHost(ctx, vhost, who); isRefusal(err) {
+	caller := s.broker.Session(who)
+	if vhost != DefaultVirtualHost && s.broker.AutoCreateTopics() && checkHostName(vhost) == nil && caller.MayInVirtualHost(auth.Manage, vhost) == nil {
+		if err := s.createVirtualHost(ctx, vhost, caller); isRefusal(err) {
 			return nil, refuse(ErrNoVirtualHost, "vhost %s not found, and %s", vhost, err)
 		} else if err != nil {
 			return nil, err
@@ -43,7 +46,10 @@ func (s *Service) Connect(ctx context.Context, vhost string, who auth.Principal)
 
 // Manage is for an operator's call. It creates nothing, and needs no Close.
 func (s *Service) Manage(ctx context.Context, vhost string, who auth.Principal) (*Conn, error) {
-	if vhost != DefaultVirtualHost {
+	caller := s.broker.Session(who)
+	if err := mayEnter(caller, vhost); err != nil {
+		return nil, err
+	} else if vhost != DefaultVirtualHost {
 		if err := s.cluster.Sync(ctx); err != nil {
 			return nil, err
 		}
@@ -52,12 +58,12 @@ func (s *Service) Manage(ctx context.Context, vhost string, who auth.Principal) 
 	if host == nil {
 		return nil, refuse(ErrNoVirtualHost, "vhost %.255s not found", vhost)
 	}
-	return &Conn{s: s, session: s.broker.Session(who), who: who, host: host}, nil
+	return &Conn{s: s, caller: caller, session: caller.Vouched(), who: who, host: host}, nil
 }
 
 // internal is for what the service does by itself in a virtual host.
 func (s *Service) internal(host *catalog.VirtualHost) *Conn {
-	return &Conn{s: s, session: s.session, who: auth.Principal{Remote: "routing"}, host: host}
+	return &Conn{s: s, caller: s.session, session: s.session, who: s.session.Principal(), host: host}
 }
 
 func (s *Service) hostNamed(name string) (host *catalog.VirtualHost) {
@@ -89,7 +95,7 @@ func (c *Conn) Close(ctx context.Context) {
 }
 
 func (c *Conn) logChange(what string, attributes ...any) {
-	c.s.logger.Info(what, append(attributes, "vhost", c.host.Name, "by", c.who.Remote)...)
+	_ = c.audited(nil, what, attributes...)
 }
 
 // Gone reports whether the virtual host has been deleted.
@@ -107,16 +113,23 @@ func checkHostName(name string) error {
 
 // CreateVirtualHost does nothing if it exists.
 func (s *Service) CreateVirtualHost(ctx context.Context, name string, who auth.Principal) error {
-	if err := checkHostName(name); err != nil {
+	caller := s.broker.Session(who)
+	if err := caller.May(auth.Manage, auth.Cluster); err != nil {
+		return caller.Audited(asDenial(err), "virtual host created", "vhost", name)
+	} else if err := checkHostName(name); err != nil {
 		return err
 	}
+	return s.createVirtualHost(ctx, name, caller)
+}
+
+func (s *Service) createVirtualHost(ctx context.Context, name string, caller *broker.Session) error {
 	return s.change(ctx, func() error {
 		if s.hostNamed(name) != nil {
 			return nil
 		}
 		err := s.add(ctx, &catalogpb.Route{Kind: &catalogpb.Route_VirtualHost{VirtualHost: name}})
 		if err == nil {
-			s.logger.Info("virtual host created", "vhost", name, "by", who.Remote)
+			caller.Audit(ctx, "virtual host created", "vhost", name)
 		}
 		return err
 	})
@@ -124,7 +137,10 @@ func (s *Service) CreateVirtualHost(ctx context.Context, name string, who auth.P
 
 // DeleteVirtualHost deletes all that is in it.
 func (s *Service) DeleteVirtualHost(ctx context.Context, name string, who auth.Principal) error {
-	if name == DefaultVirtualHost {
+	caller := s.broker.Session(who)
+	if err := caller.May(auth.Administer, auth.Cluster); err != nil {
+		return caller.Audited(asDenial(err), "virtual host deleted", "vhost", name)
+	} else if name == DefaultVirtualHost {
 		return refuse(ErrAccessRefused, "the default vhost cannot be deleted")
 	}
 	c, err := s.Manage(ctx, name, who)

@@ -7,14 +7,18 @@ import (
 	"slices"
 	"time"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/catalog/catalogpb"
 )
 
-// VirtualHosts lists them by name.
-func (s *Service) VirtualHosts(ctx context.Context) (all []VirtualHostInfo, _ error) {
-	if err := s.sync(ctx); err != nil {
+// VirtualHosts lists those that the caller may enter, by name. Here and below, a list has only what it may see.
+func (s *Service) VirtualHosts(ctx context.Context, who auth.Principal) (all []VirtualHostInfo, _ error) {
+	caller := s.broker.Session(who)
+	if err := caller.LoggedIn(); err != nil {
+		return nil, asDenial(err)
+	} else if err := s.sync(ctx); err != nil {
 		return nil, err
 	}
 	s.look(func(routes *catalog.Routes, exclusive *exclusives) {
@@ -31,6 +35,7 @@ func (s *Service) VirtualHosts(ctx context.Context) (all []VirtualHostInfo, _ er
 			all = append(all, info)
 		}
 	})
+	all = slices.DeleteFunc(all, func(host VirtualHostInfo) bool { return mayEnter(caller, host.Name) != nil })
 	slices.SortFunc(all, func(a, b VirtualHostInfo) int { return cmp.Compare(a.Name, b.Name) })
 	return all, nil
 }
@@ -49,6 +54,7 @@ func (c *Conn) Exchanges(ctx context.Context) (all []ExchangeInfo, _ error) {
 			all = append(all, describeExchange(x, exclusive))
 		}
 	})
+	all = slices.DeleteFunc(all, func(x ExchangeInfo) bool { return c.mayOnExchange(auth.See, x.Name) != nil })
 	slices.SortFunc(all, func(a, b ExchangeInfo) int { return cmp.Compare(a.Name, b.Name) })
 	return all, err
 }
@@ -79,6 +85,7 @@ func (c *Conn) Queues(ctx context.Context) (all []QueueInfo, _ error) {
 			all = append(all, describeExclusive(claims[0]))
 		}
 	})
+	all = slices.DeleteFunc(all, func(q QueueInfo) bool { return c.mayOnQueue(auth.See, q.Name) != nil })
 	slices.SortFunc(all, func(a, b QueueInfo) int { return cmp.Compare(a.Name, b.Name) })
 	return all, err
 }
@@ -101,6 +108,7 @@ func (c *Conn) Bindings(ctx context.Context) (all []Binding, _ error) {
 			}
 		}
 	})
+	all = slices.DeleteFunc(all, func(b Binding) bool { return c.maySeeBinding(&b) != nil })
 	slices.SortFunc(all, func(a, b Binding) int {
 		return cmp.Or(cmp.Compare(a.Source, b.Source), cmp.Compare(a.Destination, b.Destination), cmp.Compare(a.Key, b.Key), bytes.Compare(a.Arguments, b.Arguments))
 	})
@@ -109,7 +117,7 @@ func (c *Conn) Bindings(ctx context.Context) (all []Binding, _ error) {
 
 // Depth counts the messages of any queue, also another's exclusive one. It is no use of the queue.
 func (c *Conn) Depth(ctx context.Context, queue string) (broker.Depth, error) {
-	q, err := c.existing(ctx, queue)
+	q, err := c.existing(ctx, queue, auth.See)
 	if err != nil {
 		return broker.Depth{}, err
 	} else if q.exclusive != nil {

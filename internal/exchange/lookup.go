@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/catalog/catalogpb"
 )
@@ -14,6 +15,9 @@ func CheckVirtualHostName(name string) error { return checkHostName(name) }
 // LookUpExchange describes one exchange, or returns ErrNotFound.
 func (c *Conn) LookUpExchange(ctx context.Context, name string) (info ExchangeInfo, _ error) {
 	name = stripped(name)
+	if err := c.mayOnExchange(auth.See, name); err != nil {
+		return info, err
+	}
 	missing := c.exchangeNamed(name).notFound()
 	if err := c.list(ctx, func(host *catalog.VirtualHost, exclusive *exclusives) {
 		if x := host.Exchange([]byte(name)); x != nil {
@@ -27,7 +31,7 @@ func (c *Conn) LookUpExchange(ctx context.Context, name string) (info ExchangeIn
 
 // LookUpQueue describes one queue, also another's exclusive one, or returns ErrNotFound.
 func (c *Conn) LookUpQueue(ctx context.Context, name string) (QueueInfo, error) {
-	q, err := c.existing(ctx, name)
+	q, err := c.existing(ctx, name, auth.See)
 	if err != nil {
 		return QueueInfo{}, err
 	} else if q.exclusive != nil {
@@ -39,6 +43,8 @@ func (c *Conn) LookUpQueue(ctx context.Context, name string) (QueueInfo, error) 
 // HasBinding reports whether a binding exists, and otherwise returns the error that Bind would.
 func (c *Conn) HasBinding(ctx context.Context, b Binding) (bool, error) {
 	if err := checkBinding(&b); err != nil {
+		return false, err
+	} else if err := c.maySeeBinding(&b); err != nil {
 		return false, err
 	} else if err := c.s.sync(ctx); err != nil {
 		return false, err

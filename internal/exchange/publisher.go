@@ -27,6 +27,7 @@ type Publisher struct {
 	router router
 	letter letter
 	record message.Record
+	permit permit
 
 	// The rest is about what was added since the last Flush.
 	count int
@@ -131,6 +132,8 @@ func (p *Publisher) admit(ctx context.Context, m *Message, replies *Replies) (*r
 		return nil, refuse(ErrPrecondition, "message size %d is larger than configured max size %d", len(m.Body), limit)
 	} else if err := l.read(amqp.Content(*m)); err != nil {
 		return nil, err
+	} else if err := p.mayPublish(m.Exchange, l.keys); err != nil {
+		return nil, err
 	} else if properties.UserID != nil && string(properties.UserID) != p.c.who.User {
 		return nil, refuse(ErrPrecondition, "user_id property set to '%s' but authenticated user was '%s'", properties.UserID, p.c.who.User)
 	} else if _, valid := properties.TTLMs(); properties.Expiration != nil && !valid {
@@ -146,6 +149,7 @@ func (p *Publisher) admit(ctx context.Context, m *Message, replies *Replies) (*r
 	if p.staleness != nil {
 		return nil, p.staleness
 	}
+	p.router.restrict(false)
 	to, err := p.find(ctx, m.Exchange, l)
 	switch {
 	case err != nil:
@@ -155,7 +159,7 @@ func (p *Publisher) admit(ctx context.Context, m *Message, replies *Replies) (*r
 	case to.start.Internal:
 		return nil, refuse(ErrAccessRefused, "cannot publish to internal %s", p.c.exchangeNamed(to.start.Name))
 	}
-	return to, nil
+	return to, p.mayReachLogs(to)
 }
 
 // find is router.find, but first creates the topics that a first send would.
@@ -165,7 +169,7 @@ func (p *Publisher) find(ctx context.Context, exchange []byte, l *letter) (*rout
 		return to, err
 	}
 	for _, name := range to.unknownTopics {
-		if _, err := p.c.session.TopicForSend(ctx, name, 0); unavailable(err) {
+		if _, err := p.c.caller.TopicForSend(ctx, name, 0); unavailable(err) {
 			return nil, err
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/catalog/catalogpb"
@@ -46,6 +47,9 @@ func (c *Conn) find(name string) (q *Queue, err error) {
 			q = replicatedQueue(routes, replicated)
 		}
 	})
+	if q != nil {
+		q.Source.Queue = auth.Queue(c.host.Name, q.Name)
+	}
 	return q, err
 }
 
@@ -65,8 +69,10 @@ func (c *Conn) open(ctx context.Context, q *Queue) (err error) {
 	return err
 }
 
-func (c *Conn) existing(ctx context.Context, name string) (*Queue, error) {
-	if err := c.s.refresh(ctx); err != nil {
+func (c *Conn) existing(ctx context.Context, name string, action auth.Action) (*Queue, error) {
+	if err := c.mayOnQueue(action, stripped(name)); err != nil {
+		return nil, err
+	} else if err := c.s.refresh(ctx); err != nil {
 		return nil, err
 	}
 	q, err := c.find(stripped(name))
@@ -78,9 +84,16 @@ func (c *Conn) existing(ctx context.Context, name string) (*Queue, error) {
 
 // Queue finds a queue for a consume or a get.
 func (c *Conn) Queue(ctx context.Context, name string) (*Queue, error) {
-	q, err := c.existing(ctx, name)
+	return c.usable(ctx, name, auth.Read)
+}
+
+func (c *Conn) usable(ctx context.Context, name string, action auth.Action) (*Queue, error) {
+	q, err := c.existing(ctx, name, action)
 	if err == nil {
 		err = c.mayUse(q)
+	}
+	if err == nil && action == auth.Read {
+		err = c.mayUseAs(action, q.definition)
 	}
 	if err == nil {
 		err = c.open(ctx, q)
@@ -109,7 +122,7 @@ func (c *Conn) CheckQueue(ctx context.Context, name string) (QueueState, error) 
 	if strings.HasPrefix(name, ReplyTo) {
 		return c.checkReplies(ctx, name)
 	}
-	q, err := c.Queue(ctx, name)
+	q, err := c.usable(ctx, name, auth.See)
 	if err != nil {
 		return QueueState{}, err
 	}
@@ -117,7 +130,7 @@ func (c *Conn) CheckQueue(ctx context.Context, name string) (QueueState, error) 
 	return state, c.orGone(name, err)
 }
 
-// DeclareQueue creates a queue, or checks that it is as given.
+// DeclareQueue creates a queue, or checks that it is as given, for which it is enough to see it.
 func (c *Conn) DeclareQueue(ctx context.Context, spec QueueSpec) (QueueState, error) {
 	if spec.Name = stripped(spec.Name); strings.HasPrefix(spec.Name, ReplyTo) {
 		return c.checkReplies(ctx, spec.Name)
@@ -129,14 +142,19 @@ func (c *Conn) DeclareQueue(ctx context.Context, spec QueueSpec) (QueueState, er
 		spec.Name = generatedName()
 	}
 	received, err := c.defineQueue(spec)
-	switch {
+	switch hidden := c.mayOnQueue(auth.See, spec.Name); {
 	case err != nil:
 		return QueueState{}, err
 	case unnamed && received.Quorum:
 		return QueueState{}, refuse(ErrPrecondition, "Cannot declare a server-named queue for type rabbit_quorum_queue")
 	case unnamed && received.Group == spec.Name:
 		return QueueState{}, refuse(ErrPrecondition, "a server-named queue with x-topic needs x-group")
+	case hidden != nil:
+		return QueueState{}, cmp.Or(c.mayCreateQueue(received), hidden)
 	case unnamed && spec.Exclusive:
+		if err := c.mayCreateQueue(received); err != nil {
+			return QueueState{}, err
+		}
 		_, err = c.createExclusive(ctx, received) // no other can have its name
 		return QueueState{Name: spec.Name}, err
 	}
@@ -146,6 +164,9 @@ func (c *Conn) DeclareQueue(ctx context.Context, spec QueueSpec) (QueueState, er
 func (c *Conn) declare(ctx context.Context, received *catalogpb.NamedQueue, exclusive bool) (state QueueState, err error) {
 	err = c.s.change(ctx, func() error {
 		q, err := c.find(received.Name)
+		if q == nil && err == nil {
+			err = c.mayCreateQueue(received)
+		}
 		switch {
 		case err != nil:
 			return err
@@ -193,7 +214,7 @@ func (c *Conn) isClaimed(name string) (claimed bool) {
 
 func (c *Conn) create(ctx context.Context, q *catalogpb.NamedQueue) error {
 	if q.Work == nil {
-		_, err := c.session.TopicForSend(ctx, q.Topic, 0)
+		_, err := c.caller.TopicForSend(ctx, q.Topic, 0)
 		if err == nil {
 			_, err = c.session.Subscribe(ctx, q.Group, q.Topic)
 		}
@@ -206,7 +227,7 @@ func (c *Conn) create(ctx context.Context, q *catalogpb.NamedQueue) error {
 			return err
 		}
 	}
-	return c.s.add(ctx, &catalogpb.Route{Kind: &catalogpb.Route_Queue{Queue: q}})
+	return c.stored(c.s.add(ctx, &catalogpb.Route{Kind: &catalogpb.Route_Queue{Queue: q}}), "queue declared", "queue", q.Name)
 }
 
 // claimName creates an exclusive queue, and then looks for a rival. Of two nodes that do so at
@@ -233,6 +254,9 @@ func (c *Conn) claimName(ctx context.Context, definition *catalogpb.NamedQueue) 
 
 // DeleteQueue returns how many messages were ready. It does nothing if there is no such queue.
 func (c *Conn) DeleteQueue(ctx context.Context, name string, ifUnused, ifEmpty bool) (ready int64, err error) {
+	if err := c.mayOnQueue(auth.Manage, stripped(name)); err != nil {
+		return 0, c.audited(err, "queue deleted", "queue", name)
+	}
 	err = c.s.change(ctx, func() error {
 		q, err := c.find(stripped(name))
 		if q == nil {
@@ -292,7 +316,9 @@ func (s *Service) deleteQueue(ctx context.Context, q *Queue) error {
 // Purge drops a queue's ready messages, and counts them.
 func (c *Conn) Purge(ctx context.Context, name string) (int64, error) {
 	q, err := c.Queue(ctx, name)
-	if err != nil {
+	if errors.Is(err, broker.ErrDenied) {
+		return 0, c.audited(err, "queue purged", "queue", name)
+	} else if err != nil {
 		return 0, err
 	}
 	purged, err := c.session.Purge(ctx, q.Source)

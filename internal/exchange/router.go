@@ -40,6 +40,8 @@ type route struct {
 	delays []*catalog.Topic
 	// unknownTopics were named by a routing key.
 	unknownTopics []string
+	// namedLogs are the topics of the queues with x-topic that a routing key has named.
+	namedLogs []*catalog.Topic
 }
 
 func (r *route) isEmpty() bool { return len(r.targets.items)+len(r.delays) == 0 }
@@ -57,10 +59,18 @@ type router struct {
 	replicated catalog.KeySearch[*catalog.Binding]
 	exclusive  catalog.KeySearch[*exclusiveBinding]
 	headers    headerMatcher
+	// unvouched leaves out what would be among namedLogs.
+	unvouched bool
 }
 
 func (s *Service) revisions() [2]uint64 {
 	return [2]uint64{s.catalog.Revision(), s.exclusives.revision.Load()}
+}
+
+func (r *router) restrict(unvouched bool) {
+	if unvouched != r.unvouched {
+		r.unvouched, r.reusable = unvouched, false
+	}
 }
 
 // find routes a letter from an exchange. The result lasts until the next call.
@@ -69,6 +79,7 @@ func (r *router) find(c *Conn, exchange []byte, l *letter) (*route, error) {
 	if r.reusable && revisions == r.revisions && len(l.keys) == 1 && bytes.Equal(l.keys[0], r.key) && string(exchange) == r.start.Name {
 		return &r.route, nil
 	}
+	r.namedLogs = r.namedLogs[:0]
 	r.targets.clear()
 	r.exchanges.clear()
 	r.start, r.delays, r.unknownTopics, r.reusable, r.headers = nil, r.delays[:0], nil, false, headerMatcher{headers: l.properties.Headers}
@@ -153,6 +164,11 @@ func (r *router) addQueue(routes *catalog.Routes, q *catalog.NamedQueue) {
 
 func (r *router) addQueueNamed(routes *catalog.Routes, exclusive *exclusives, host *catalog.VirtualHost, name []byte) {
 	if q := host.Queue(name); q != nil {
+		if q.Work == nil && r.unvouched {
+			return
+		} else if q.Work == nil {
+			r.namedLogs = append(r.namedLogs, routes.TopicOf(q.Topic))
+		}
 		r.addQueue(routes, q)
 	} else if address, is := parseReplyAddress(name); is {
 		r.targets.add(target{reply: address})

@@ -58,7 +58,7 @@ func New(b *broker.Broker, logger *slog.Logger) *Service { return start(b, logge
 
 func start(b *broker.Broker, logger *slog.Logger, abandonedAfter time.Duration) *Service {
 	s := &Service{
-		broker: b, session: b.Session(auth.Principal{Remote: "routing"}), cluster: b.Cluster(), catalog: b.Cluster().Catalog(), logger: logger,
+		broker: b, session: b.Session(auth.Itself("routing")), cluster: b.Cluster(), catalog: b.Cluster().Catalog(), logger: logger,
 		metrics: newMetrics(), abandonedAfter: abandonedAfter, complaints: rate.Sometimes{First: 10, Interval: 10 * time.Second},
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/filter"
@@ -99,7 +100,10 @@ func (g Groups) Mark(ctx context.Context, group string, joinedAt time.Time) erro
 	if wanted == "" {
 		edit = broker.AttributeEdit{Removed: []string{filterAttribute}}
 	}
-	return g.Session.EditGroupAttributes(ctx, group, edit)
+	if err := g.Session.May(auth.Read, auth.Group(group)); err != nil {
+		return err
+	}
+	return g.Session.Vouched().EditGroupAttributes(ctx, group, edit)
 }
 
 // WantedByOthers returns the messages of a topic that no member may pass over, or nil.

@@ -92,9 +92,9 @@ func (x *Rates) GetReadMessages() int64 {
 
 type SetLimitRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "topic" or "client".
+	// "topic", "client" or "user".
 	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
-	// The client "*" stands for each client that has no such rate of its own.
+	// The client or user "*" stands for each one that has no such rate of its own.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// 0 removes a rate.
 	Rates         *Rates `protobuf:"bytes,3,opt,name=rates,proto3" json:"rates,omitempty"`

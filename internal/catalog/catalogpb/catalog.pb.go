@@ -198,6 +198,8 @@ type Command struct {
 	//	*Command_RemoveRoute
 	//	*Command_MarkBound
 	//	*Command_SetValue
+	//	*Command_PutUser
+	//	*Command_Audit
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -375,6 +377,24 @@ func (x *Command) GetSetValue() *Value {
 	return nil
 }
 
+func (x *Command) GetPutUser() *PutUser {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_PutUser); ok {
+			return x.PutUser
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetAudit() *Audit {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Audit); ok {
+			return x.Audit
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -444,6 +464,14 @@ type Command_SetValue struct {
 	SetValue *Value `protobuf:"bytes,40,opt,name=set_value,json=setValue,proto3,oneof"`
 }
 
+type Command_PutUser struct {
+	PutUser *PutUser `protobuf:"bytes,50,opt,name=put_user,json=putUser,proto3,oneof"`
+}
+
+type Command_Audit struct {
+	Audit *Audit `protobuf:"bytes,51,opt,name=audit,proto3,oneof"`
+}
+
 func (*Command_PutTopic) isCommand_Kind() {}
 
 func (*Command_DeleteTopic) isCommand_Kind() {}
@@ -473,6 +501,10 @@ func (*Command_RemoveRoute) isCommand_Kind() {}
 func (*Command_MarkBound) isCommand_Kind() {}
 
 func (*Command_SetValue) isCommand_Kind() {}
+
+func (*Command_PutUser) isCommand_Kind() {}
+
+func (*Command_Audit) isCommand_Kind() {}
 
 // Delete has the group's id, or that of the topic's first queue, so that one that
 // comes late does not reach a namesake.
@@ -2689,7 +2721,7 @@ var File_internal_catalog_catalogpb_catalog_proto protoreflect.FileDescriptor
 
 const file_internal_catalog_catalogpb_catalog_proto_rawDesc = "" +
 	"\n" +
-	"(internal/catalog/catalogpb/catalog.proto\x12\x0fplaitmq.catalog\"\x83\a\n" +
+	"(internal/catalog/catalogpb/catalog.proto\x12\x0fplaitmq.catalog\x1a&internal/catalog/catalogpb/users.proto\"\xea\a\n" +
 	"\aCommand\x128\n" +
 	"\tput_topic\x18\x01 \x01(\v2\x19.plaitmq.catalog.PutTopicH\x00R\bputTopic\x12<\n" +
 	"\fdelete_topic\x18\x02 \x01(\v2\x17.plaitmq.catalog.DeleteH\x00R\vdeleteTopic\x128\n" +
@@ -2709,7 +2741,9 @@ const file_internal_catalog_catalogpb_catalog_proto_rawDesc = "" +
 	"\fremove_route\x18\x1f \x01(\v2\x1c.plaitmq.catalog.RemoveRouteH\x00R\vremoveRoute\x12\x1f\n" +
 	"\n" +
 	"mark_bound\x18  \x01(\x04H\x00R\tmarkBound\x125\n" +
-	"\tset_value\x18( \x01(\v2\x16.plaitmq.catalog.ValueH\x00R\bsetValueB\x06\n" +
+	"\tset_value\x18( \x01(\v2\x16.plaitmq.catalog.ValueH\x00R\bsetValue\x125\n" +
+	"\bput_user\x182 \x01(\v2\x18.plaitmq.catalog.PutUserH\x00R\aputUser\x12.\n" +
+	"\x05audit\x183 \x01(\v2\x16.plaitmq.catalog.AuditH\x00R\x05auditB\x06\n" +
 	"\x04kind\",\n" +
 	"\x06Delete\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
@@ -3025,6 +3059,8 @@ var file_internal_catalog_catalogpb_catalog_proto_goTypes = []any{
 	nil,                     // 40: plaitmq.catalog.TopicState.GrownAtMsEntry
 	nil,                     // 41: plaitmq.catalog.GroupState.SubscriptionsEntry
 	nil,                     // 42: plaitmq.catalog.CatalogState.NodeAttributesEntry
+	(*PutUser)(nil),         // 43: plaitmq.catalog.PutUser
+	(*Audit)(nil),           // 44: plaitmq.catalog.Audit
 }
 var file_internal_catalog_catalogpb_catalog_proto_depIdxs = []int32{
 	12, // 0: plaitmq.catalog.Command.put_topic:type_name -> plaitmq.catalog.PutTopic
@@ -3041,48 +3077,50 @@ var file_internal_catalog_catalogpb_catalog_proto_depIdxs = []int32{
 	27, // 11: plaitmq.catalog.Command.add_route:type_name -> plaitmq.catalog.Route
 	28, // 12: plaitmq.catalog.Command.remove_route:type_name -> plaitmq.catalog.RemoveRoute
 	18, // 13: plaitmq.catalog.Command.set_value:type_name -> plaitmq.catalog.Value
-	6,  // 14: plaitmq.catalog.Layout.nodes:type_name -> plaitmq.catalog.Node
-	7,  // 15: plaitmq.catalog.Layout.catalog:type_name -> plaitmq.catalog.Placement
-	7,  // 16: plaitmq.catalog.Layout.shards:type_name -> plaitmq.catalog.Placement
-	0,  // 17: plaitmq.catalog.Node.state:type_name -> plaitmq.catalog.Node.State
-	32, // 18: plaitmq.catalog.Node.endpoints:type_name -> plaitmq.catalog.Node.EndpointsEntry
-	33, // 19: plaitmq.catalog.TopicSettings.attributes:type_name -> plaitmq.catalog.TopicSettings.AttributesEntry
-	9,  // 20: plaitmq.catalog.TopicSettings.work:type_name -> plaitmq.catalog.WorkQueue
-	1,  // 21: plaitmq.catalog.WorkQueue.overflow:type_name -> plaitmq.catalog.WorkQueue.Overflow
-	34, // 22: plaitmq.catalog.GroupSettings.attributes:type_name -> plaitmq.catalog.GroupSettings.AttributesEntry
-	11, // 23: plaitmq.catalog.GroupSettings.pause:type_name -> plaitmq.catalog.Pause
-	8,  // 24: plaitmq.catalog.PutTopic.settings:type_name -> plaitmq.catalog.TopicSettings
-	8,  // 25: plaitmq.catalog.PutTopic.only_if_settings:type_name -> plaitmq.catalog.TopicSettings
-	35, // 26: plaitmq.catalog.PutTopic.assignments:type_name -> plaitmq.catalog.PutTopic.AssignmentsEntry
-	36, // 27: plaitmq.catalog.AttributeEdit.set:type_name -> plaitmq.catalog.AttributeEdit.SetEntry
-	14, // 28: plaitmq.catalog.EditGroup.edit:type_name -> plaitmq.catalog.AttributeEdit
-	11, // 29: plaitmq.catalog.EditGroup.pause:type_name -> plaitmq.catalog.Pause
-	14, // 30: plaitmq.catalog.EditNode.edit:type_name -> plaitmq.catalog.AttributeEdit
-	37, // 31: plaitmq.catalog.Limit.rates:type_name -> plaitmq.catalog.Limit.RatesEntry
-	38, // 32: plaitmq.catalog.NodeAttributes.attributes:type_name -> plaitmq.catalog.NodeAttributes.AttributesEntry
-	10, // 33: plaitmq.catalog.PutGroup.settings:type_name -> plaitmq.catalog.GroupSettings
-	8,  // 34: plaitmq.catalog.TopicState.settings:type_name -> plaitmq.catalog.TopicSettings
-	39, // 35: plaitmq.catalog.TopicState.assignments:type_name -> plaitmq.catalog.TopicState.AssignmentsEntry
-	40, // 36: plaitmq.catalog.TopicState.grown_at_ms:type_name -> plaitmq.catalog.TopicState.GrownAtMsEntry
-	10, // 37: plaitmq.catalog.GroupState.settings:type_name -> plaitmq.catalog.GroupSettings
-	41, // 38: plaitmq.catalog.GroupState.subscriptions:type_name -> plaitmq.catalog.GroupState.SubscriptionsEntry
-	23, // 39: plaitmq.catalog.CatalogState.tombstones:type_name -> plaitmq.catalog.Tombstones
-	5,  // 40: plaitmq.catalog.CatalogState.layout:type_name -> plaitmq.catalog.Layout
-	42, // 41: plaitmq.catalog.CatalogState.node_attributes:type_name -> plaitmq.catalog.CatalogState.NodeAttributesEntry
-	17, // 42: plaitmq.catalog.CatalogState.limits:type_name -> plaitmq.catalog.Limit
-	29, // 43: plaitmq.catalog.Route.exchange:type_name -> plaitmq.catalog.Exchange
-	30, // 44: plaitmq.catalog.Route.queue:type_name -> plaitmq.catalog.NamedQueue
-	31, // 45: plaitmq.catalog.Route.binding:type_name -> plaitmq.catalog.Binding
-	2,  // 46: plaitmq.catalog.Exchange.matching:type_name -> plaitmq.catalog.Exchange.Matching
-	9,  // 47: plaitmq.catalog.NamedQueue.work:type_name -> plaitmq.catalog.WorkQueue
-	13, // 48: plaitmq.catalog.PutTopic.AssignmentsEntry.value:type_name -> plaitmq.catalog.Assignment
-	13, // 49: plaitmq.catalog.TopicState.AssignmentsEntry.value:type_name -> plaitmq.catalog.Assignment
-	19, // 50: plaitmq.catalog.CatalogState.NodeAttributesEntry.value:type_name -> plaitmq.catalog.NodeAttributes
-	51, // [51:51] is the sub-list for method output_type
-	51, // [51:51] is the sub-list for method input_type
-	51, // [51:51] is the sub-list for extension type_name
-	51, // [51:51] is the sub-list for extension extendee
-	0,  // [0:51] is the sub-list for field type_name
+	43, // 14: plaitmq.catalog.Command.put_user:type_name -> plaitmq.catalog.PutUser
+	44, // 15: plaitmq.catalog.Command.audit:type_name -> plaitmq.catalog.Audit
+	6,  // 16: plaitmq.catalog.Layout.nodes:type_name -> plaitmq.catalog.Node
+	7,  // 17: plaitmq.catalog.Layout.catalog:type_name -> plaitmq.catalog.Placement
+	7,  // 18: plaitmq.catalog.Layout.shards:type_name -> plaitmq.catalog.Placement
+	0,  // 19: plaitmq.catalog.Node.state:type_name -> plaitmq.catalog.Node.State
+	32, // 20: plaitmq.catalog.Node.endpoints:type_name -> plaitmq.catalog.Node.EndpointsEntry
+	33, // 21: plaitmq.catalog.TopicSettings.attributes:type_name -> plaitmq.catalog.TopicSettings.AttributesEntry
+	9,  // 22: plaitmq.catalog.TopicSettings.work:type_name -> plaitmq.catalog.WorkQueue
+	1,  // 23: plaitmq.catalog.WorkQueue.overflow:type_name -> plaitmq.catalog.WorkQueue.Overflow
+	34, // 24: plaitmq.catalog.GroupSettings.attributes:type_name -> plaitmq.catalog.GroupSettings.AttributesEntry
+	11, // 25: plaitmq.catalog.GroupSettings.pause:type_name -> plaitmq.catalog.Pause
+	8,  // 26: plaitmq.catalog.PutTopic.settings:type_name -> plaitmq.catalog.TopicSettings
+	8,  // 27: plaitmq.catalog.PutTopic.only_if_settings:type_name -> plaitmq.catalog.TopicSettings
+	35, // 28: plaitmq.catalog.PutTopic.assignments:type_name -> plaitmq.catalog.PutTopic.AssignmentsEntry
+	36, // 29: plaitmq.catalog.AttributeEdit.set:type_name -> plaitmq.catalog.AttributeEdit.SetEntry
+	14, // 30: plaitmq.catalog.EditGroup.edit:type_name -> plaitmq.catalog.AttributeEdit
+	11, // 31: plaitmq.catalog.EditGroup.pause:type_name -> plaitmq.catalog.Pause
+	14, // 32: plaitmq.catalog.EditNode.edit:type_name -> plaitmq.catalog.AttributeEdit
+	37, // 33: plaitmq.catalog.Limit.rates:type_name -> plaitmq.catalog.Limit.RatesEntry
+	38, // 34: plaitmq.catalog.NodeAttributes.attributes:type_name -> plaitmq.catalog.NodeAttributes.AttributesEntry
+	10, // 35: plaitmq.catalog.PutGroup.settings:type_name -> plaitmq.catalog.GroupSettings
+	8,  // 36: plaitmq.catalog.TopicState.settings:type_name -> plaitmq.catalog.TopicSettings
+	39, // 37: plaitmq.catalog.TopicState.assignments:type_name -> plaitmq.catalog.TopicState.AssignmentsEntry
+	40, // 38: plaitmq.catalog.TopicState.grown_at_ms:type_name -> plaitmq.catalog.TopicState.GrownAtMsEntry
+	10, // 39: plaitmq.catalog.GroupState.settings:type_name -> plaitmq.catalog.GroupSettings
+	41, // 40: plaitmq.catalog.GroupState.subscriptions:type_name -> plaitmq.catalog.GroupState.SubscriptionsEntry
+	23, // 41: plaitmq.catalog.CatalogState.tombstones:type_name -> plaitmq.catalog.Tombstones
+	5,  // 42: plaitmq.catalog.CatalogState.layout:type_name -> plaitmq.catalog.Layout
+	42, // 43: plaitmq.catalog.CatalogState.node_attributes:type_name -> plaitmq.catalog.CatalogState.NodeAttributesEntry
+	17, // 44: plaitmq.catalog.CatalogState.limits:type_name -> plaitmq.catalog.Limit
+	29, // 45: plaitmq.catalog.Route.exchange:type_name -> plaitmq.catalog.Exchange
+	30, // 46: plaitmq.catalog.Route.queue:type_name -> plaitmq.catalog.NamedQueue
+	31, // 47: plaitmq.catalog.Route.binding:type_name -> plaitmq.catalog.Binding
+	2,  // 48: plaitmq.catalog.Exchange.matching:type_name -> plaitmq.catalog.Exchange.Matching
+	9,  // 49: plaitmq.catalog.NamedQueue.work:type_name -> plaitmq.catalog.WorkQueue
+	13, // 50: plaitmq.catalog.PutTopic.AssignmentsEntry.value:type_name -> plaitmq.catalog.Assignment
+	13, // 51: plaitmq.catalog.TopicState.AssignmentsEntry.value:type_name -> plaitmq.catalog.Assignment
+	19, // 52: plaitmq.catalog.CatalogState.NodeAttributesEntry.value:type_name -> plaitmq.catalog.NodeAttributes
+	53, // [53:53] is the sub-list for method output_type
+	53, // [53:53] is the sub-list for method input_type
+	53, // [53:53] is the sub-list for extension type_name
+	53, // [53:53] is the sub-list for extension extendee
+	0,  // [0:53] is the sub-list for field type_name
 }
 
 func init() { file_internal_catalog_catalogpb_catalog_proto_init() }
@@ -3090,6 +3128,7 @@ func file_internal_catalog_catalogpb_catalog_proto_init() {
 	if File_internal_catalog_catalogpb_catalog_proto != nil {
 		return
 	}
+	file_internal_catalog_catalogpb_users_proto_init()
 	file_internal_catalog_catalogpb_catalog_proto_msgTypes[0].OneofWrappers = []any{
 		(*Command_PutTopic)(nil),
 		(*Command_DeleteTopic)(nil),
@@ -3106,6 +3145,8 @@ func file_internal_catalog_catalogpb_catalog_proto_init() {
 		(*Command_RemoveRoute)(nil),
 		(*Command_MarkBound)(nil),
 		(*Command_SetValue)(nil),
+		(*Command_PutUser)(nil),
+		(*Command_Audit)(nil),
 	}
 	file_internal_catalog_catalogpb_catalog_proto_msgTypes[6].OneofWrappers = []any{}
 	file_internal_catalog_catalogpb_catalog_proto_msgTypes[12].OneofWrappers = []any{
