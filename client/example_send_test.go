@@ -69,7 +69,7 @@ func ExampleTransactor() {
 	c, stop := connectToNewBroker(ctx)
 	defer stop()
 
-	orders := c.Transactor("shop", func(_ context.Context, m client.Message) client.Verdict {
+	orders := c.Transactor("shop", func(context.Context, client.Message) client.Verdict {
 		// Look m.Key up in the database: Commit if it is there, Rollback if not, Undecided on an error.
 		return client.Undecided
 	})

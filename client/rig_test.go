@@ -129,9 +129,9 @@ func (r *sendRig) bodies(topic string) string {
 	return strings.Join(bodies, " ")
 }
 
-func (r *sendRig) expectBodies(topic, want string) {
+func (r *sendRig) expectOrders(want string) {
 	r.t.Helper()
-	if got := r.bodies(topic); got != want {
-		r.t.Fatalf("%s holds %q, want %q", topic, got, want)
+	if got := r.bodies("orders"); got != want {
+		r.t.Fatalf("orders holds %q, want %q", got, want)
 	}
 }

@@ -41,7 +41,7 @@ func TestAMessageComesBackAsItWasSent(t *testing.T) {
 
 func TestTheSDKAndTheBrokerGiveAKeyTheSameQueue(t *testing.T) {
 	r := newSendRig(t, Options{}, nil)
-	for _, key := range strings.Fields("a b c d e f g h plait:i") {
+	for key := range strings.FieldsSeq("a b c d e f g h plait:i") {
 		answer, err := r.direct.Send(t.Context(), &pb.SendRequest{Topic: "orders", Messages: []*pb.NewMessage{{OrderKey: escape(key)}}})
 		if r.ok(err); r.send(Message{Topic: "orders", Key: key}).Queue != int(answer.GetReceipts()[0].GetQueue()) {
 			t.Errorf("they differ on %q", key)
@@ -116,7 +116,7 @@ func TestABadMessageFailsAlone(t *testing.T) {
 			t.Errorf("message %d: got %v, want %v", i, err, bad[i])
 		}
 	}
-	r.expectBodies("orders", "0 2 6 9")
+	r.expectOrders("0 2 6 9")
 }
 
 func TestBatchesKeepWithinTheBrokersLimits(t *testing.T) {
@@ -136,7 +136,7 @@ func TestATopicsOwnDeduplicationSeesTheID(t *testing.T) {
 	if again := r.send(Message{Topic: "orders", ID: "17", Body: []byte("again")}); again != first {
 		t.Errorf("got %+v after %+v", again, first)
 	}
-	r.expectBodies("orders", "first")
+	r.expectOrders("first")
 }
 
 func TestASendGoesOnInOrderAfterItsCallerHasLeft(t *testing.T) {
@@ -160,7 +160,7 @@ func TestASendGoesOnInOrderAfterItsCallerHasLeft(t *testing.T) {
 		r.SendAsync(t.Context(), keyed("next"), func(Receipt, error) {})
 		lose.Store(0)
 		r.ok(r.Flush(t.Context()))
-		r.expectBodies("orders", before+" "+body+" next")
+		r.expectOrders(before+" "+body+" next")
 	}
 }
 
@@ -201,7 +201,7 @@ func TestVoidTellsWhatBecameOfAKeptSend(t *testing.T) {
 	if err := r.SendStamped(t.Context(), late.Attempt, []Routed{late.Routed}); !errors.Is(err, ErrTooLate) {
 		t.Errorf("a send that comes after its void: %v", err)
 	}
-	r.expectBodies("orders", "before stored after")
+	r.expectOrders("before stored after")
 }
 
 func TestErrorsSayWhetherAMessageMayBeStored(t *testing.T) {

@@ -70,11 +70,12 @@ func (t *topic) fetch(ctx context.Context, old *route) (*route, error) {
 		r.RouteResponse, err = n.messages.Route(ctx, &pb.RouteRequest{Topic: escape(t.name)})
 		return err
 	})
-	if errors.Is(err, ErrOutcomeUnknown) {
+	switch {
+	case errors.Is(err, ErrOutcomeUnknown):
 		return nil, asKind(ErrUnavailable, err)
-	} else if err != nil {
+	case err != nil:
 		return nil, err
-	} else if len(r.GetShards()) == 0 {
+	case len(r.GetShards()) == 0:
 		return nil, fmt.Errorf("%w: topic %q has no queue that takes sends", ErrDenied, t.name)
 	}
 	t.mu.Lock()

@@ -29,7 +29,7 @@ const (
 	Rollback
 )
 
-// ErrRollBack, returned or wrapped by a local transaction, says that it certainly did not commit.
+// ErrRollBack is what a local transaction returns or wraps to say that it certainly did not commit.
 var ErrRollBack = errors.New("rolled back")
 
 // Transactor sends messages that are delivered if and only if a local transaction commits.

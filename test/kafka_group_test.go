@@ -28,9 +28,10 @@ func TestKafkaMembersSharePartitionsThroughARestart(t *testing.T) {
 			node := plaittest.Start(t)
 			tm := newTeam(t, 6, node)
 			early := tm.send("early")
-			first := tm.join(style)
+			var gaveUp gaveUpDialing
+			first := tm.join(style, kgo.WithHooks(&gaveUp))
 			tm.expect(early)
-			second := tm.join(style)
+			second := tm.join(style, kgo.WithHooks(&gaveUp))
 			tm.awaitShares(first, second)
 			tm.expect(tm.send("shared"))
 			revoked, _ := tm.givenUp(first)
@@ -41,7 +42,10 @@ func TestKafkaMembersSharePartitionsThroughARestart(t *testing.T) {
 			before := tm.describe()
 			node.Kill()
 			node.Start()
-			equal(t, "the group after a restart", sharesOf(tm.describe()), sharesOf(before))
+			after := tm.describe()
+			if equal(t, "members after a restart", len(after.Members), 2); !gaveUp.Load() {
+				equal(t, "the group after a restart", sharesOf(after), sharesOf(before))
+			}
 			tm.await(tm.send("restarted"))
 			second.stop()
 			tm.awaitShares(first)

@@ -46,7 +46,7 @@ func compare(ctx context.Context) error {
 	if _, failure := installed.Install(ctx); err != nil || failure != nil {
 		return errors.Join(err, failure)
 	}
-	table := "| Workload | Client | Its msg/s | SDK's msg/s | Ratio (range) |\n|---|---|---|---|---|\n"
+	fmt.Print("| Workload | Client | Its msg/s | SDK's msg/s | Ratio (range) |\n|---|---|---|---|---|\n")
 	for _, w := range workloads {
 		if wanted, _ := path.Match(*only, w.name); !wanted {
 			continue
@@ -66,22 +66,20 @@ func compare(ctx context.Context) error {
 				rates[at] = append(rates[at], rate)
 			}
 		}
-		table += describe(w, rates)
+		printRows(w, rates)
 	}
-	fmt.Print(table)
 	return nil
 }
 
-// describe compares the first client with each of the others, round by round.
-func describe(w workload, rates [][]float64) (lines string) {
+// printRows compares the first client with each of the others, round by round.
+func printRows(w workload, rates [][]float64) {
 	median := func(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 	for at := 1; at < len(rates); at++ {
 		ratios := make([]float64, len(rates[0]))
 		for round := range ratios {
 			ratios[round] = rates[0][round] / rates[at][round]
 		}
-		lines += fmt.Sprintf("| %s | %s | %s | %s | %.2f (%.2f–%.2f) |\n", w.title, w.clients[at].name,
+		fmt.Printf("| %s | %s | %s | %s | %.2f (%.2f–%.2f) |\n", w.title, w.clients[at].name,
 			report.Count(int64(median(rates[at]))), report.Count(int64(median(rates[0]))), median(ratios), slices.Min(ratios), slices.Max(ratios))
 	}
-	return lines
 }

@@ -182,7 +182,13 @@ func TestHeadersThatDoNotFitIntoPropertiesAreCounted(t *testing.T) {
 	}
 	expectCode(t, "produce", s.dial().produce("t", sealed(batchOf(record))).ErrorCode, nil)
 	got := s.pull(q, filter.Tags{}, func() int { return 1 })[0]
-	if kept := len(got.GetProperties()) - 1; string(got.Body) != "body" || kept < 30 || got.GetProperty("plait:omitted") != strconv.Itoa(51-kept) {
+	kept := 0
+	for _, header := range record.Headers {
+		if got.GetProperty(header.Key) == string(header.Value) {
+			kept++
+		}
+	}
+	if string(got.Body) != "body" || kept < 30 || got.GetProperty("plait:omitted") != strconv.Itoa(51-kept) {
 		t.Fatalf("%d kept and %q omitted", kept, got.GetProperty("plait:omitted"))
 	}
 }

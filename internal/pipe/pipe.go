@@ -25,7 +25,8 @@ import (
 
 const (
 	// Path is where a GET asks for the upgrade to Protocol.
-	Path     = "/plaitmq.v1.MessageService/SendPipe"
+	Path = "/plaitmq.v1.MessageService/SendPipe"
+	// Protocol is the value of its Upgrade header.
 	Protocol = "plaitmq-send-1"
 
 	lengthBytes = 4

@@ -10,6 +10,7 @@ import static plaitmq.Texts.body;
 import java.util.List;
 import java.util.Set;
 import org.apache.rocketmq.client.producer.SendResult;
+import org.apache.rocketmq.common.TopicConfig;
 import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.tools.admin.api.TrackType;
 import org.junit.jupiter.api.Test;
@@ -65,7 +66,7 @@ class ToolDashboardTest extends ToolTest {
       var config = admin.getAllTopicConfig(broker, 30_000).getTopicConfigTable().get(topic);
       config.setOrder(true);
       admin.createAndUpdateTopicConfig(broker, config);
-      assertEquals(config.toString(), admin.examineTopicConfig(broker, topic).toString());
+      assertEquals(config, new TopicConfig(admin.examineTopicConfig(broker, topic)));
     }
     assertEquals(nCopies(sent.size(), 1L), admin.examineTopicStats(topic).getOffsetTable()
         .values().stream().map(offsets -> offsets.getMaxOffset()).toList());
