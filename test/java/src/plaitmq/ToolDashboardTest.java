@@ -10,7 +10,6 @@ import static plaitmq.Texts.body;
 import java.util.List;
 import java.util.Set;
 import org.apache.rocketmq.client.producer.SendResult;
-import org.apache.rocketmq.common.TopicConfig;
 import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.tools.admin.api.TrackType;
 import org.junit.jupiter.api.Test;
@@ -66,7 +65,8 @@ class ToolDashboardTest extends ToolTest {
       var config = admin.getAllTopicConfig(broker, 30_000).getTopicConfigTable().get(topic);
       config.setOrder(true);
       admin.createAndUpdateTopicConfig(broker, config);
-      assertEquals(config, new TopicConfig(admin.examineTopicConfig(broker, topic)));
+      assertEquals(config.encode(), admin.examineTopicConfig(broker, topic).encode());
+      assertTrue(admin.examineTopicConfig(broker, topic).isOrder());
     }
     assertEquals(nCopies(sent.size(), 1L), admin.examineTopicStats(topic).getOffsetTable()
         .values().stream().map(offsets -> offsets.getMaxOffset()).toList());
