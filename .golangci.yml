@@ -21,8 +21,9 @@ linters:
       rules:
         leaves:
           list-mode: lax
-          files: ["**/internal/message/**", "**/internal/filter/**", "**/internal/auth/**", "**/internal/config/**", "**/internal/disk/**", "**/internal/budget/**", "**/internal/metric/**", "**/internal/advertise/**", "**/internal/pipe/**", "**/api/**", "!$test"]
+          files: ["**/internal/message/**", "**/internal/filter/**", "**/internal/auth/**", "**/internal/config/**", "**/internal/disk/**", "**/internal/budget/**", "**/internal/metric/**", "**/internal/advertise/**", "**/internal/pipe/**", "**/internal/secret/**", "**/api/**", "!$test"]
           allow:
+            - github.com/plaitmq/plaitmq/internal/secret
             - github.com/plaitmq/plaitmq/internal/advertise
             - github.com/plaitmq/plaitmq/internal/disk
             - github.com/plaitmq/plaitmq/api
@@ -145,6 +146,7 @@ linters:
           list-mode: lax
           files: ["**/internal/broker/**", "!$test"]
           allow:
+            - github.com/plaitmq/plaitmq/internal/secret
             - github.com/plaitmq/plaitmq/internal/metric
             - github.com/plaitmq/plaitmq/internal/broker
             - github.com/plaitmq/plaitmq/internal/txn
@@ -260,6 +262,7 @@ linters:
           list-mode: lax
           files: ["**/internal/node/**", "!$test"]
           allow:
+            - github.com/plaitmq/plaitmq/internal/secret
             - github.com/plaitmq/plaitmq/internal/node
             - github.com/plaitmq/plaitmq/internal/admin
             - github.com/plaitmq/plaitmq/internal/amqp
@@ -323,6 +326,7 @@ linters:
           list-mode: lax
           files: ["**/internal/cli/**", "!$test"]
           allow:
+            - github.com/plaitmq/plaitmq/internal/secret
             - github.com/plaitmq/plaitmq/internal/cli
             - github.com/plaitmq/plaitmq/internal/database
             - github.com/plaitmq/plaitmq/client

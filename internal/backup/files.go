@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 
 	"github.com/cespare/xxhash/v2"
-	"github.com/cockroachdb/pebble/v2/vfs"
 	"golang.org/x/sys/unix"
 
 	"github.com/plaitmq/plaitmq/internal/cluster"
@@ -20,28 +19,6 @@ import (
 
 // spareBytes is left free beyond what is to be written.
 const spareBytes = 64 << 20
-
-// privateFiles makes files and directories that only their owner can read, whatever the umask.
-var privateFiles vfs.FS = privateFS{vfs.Default}
-
-type privateFS struct{ vfs.FS }
-
-func (fs privateFS) Create(path string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	if err := os.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
-		return nil, err
-	}
-	made, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return nil, err
-	} else if err = made.Close(); err != nil {
-		return nil, err
-	}
-	return fs.OpenReadWrite(path, category)
-}
-
-func (fs privateFS) MkdirAll(dir string, _ os.FileMode) error {
-	return fs.FS.MkdirAll(dir, disk.DirMode)
-}
 
 func exists(dir, name string) bool {
 	_, err := os.Lstat(filepath.Join(dir, name))
@@ -81,7 +58,7 @@ func lockBackup(dir string, forWriting bool) (unlock func(), err error) {
 }
 
 func checkSpace(dir string, bytes int64) error {
-	usage, err := privateFiles.GetDiskUsage(dir)
+	usage, err := disk.Private.GetDiskUsage(dir)
 	if err == nil && usage.AvailBytes < uint64(bytes+spareBytes) {
 		return fmt.Errorf("%w: %s needs %d MiB free, and has %d", ErrRefused, dir, (bytes+spareBytes)>>20, usage.AvailBytes>>20)
 	}
@@ -111,7 +88,7 @@ func (s *summer) content() content { return content{s.bytes, fmt.Sprintf("%016x"
 
 // read copies the file out, and returns what it really holds.
 func (f file) read(ctx context.Context, to io.Writer, progress Progress) (content, error) {
-	in, err := privateFiles.Open(f.path)
+	in, err := disk.Private.Open(f.path)
 	if err != nil {
 		return content{}, err
 	}
@@ -151,9 +128,9 @@ func (f file) copyChecked(ctx context.Context, to io.Writer, progress Progress) 
 // checkFormat tests the checksums that the cluster put into the file.
 func (f file) checkFormat() error {
 	if f.segment == nil {
-		return replica.CheckStateFile(privateFiles, f.path)
+		return replica.CheckStateFile(disk.Private, f.path)
 	}
-	asOf, err := commitlog.VerifyAsOf(privateFiles, filepath.Dir(f.path), f.segment.ID.Copy())
+	asOf, err := commitlog.VerifyAsOf(disk.Private, filepath.Dir(f.path), f.segment.ID.Copy())
 	if err == nil && asOf > f.index {
 		return fmt.Errorf("%s was repacked at entry %d, so it may lack records that a backup at %d needs", f.path, asOf, f.index)
 	}

@@ -95,7 +95,7 @@ func (m *manifest) files(dir string) (files []file) {
 // readManifest returns nil if there is none.
 func readManifest(dir, name string) (*manifest, error) {
 	path := filepath.Join(dir, name)
-	payload, err := disk.ReadStamped(privateFiles, path, manifestVersion)
+	payload, err := disk.ReadStamped(disk.Private, path, manifestVersion)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
@@ -133,7 +133,7 @@ func (m *manifest) write(dir, name string) error {
 	if err != nil {
 		return err
 	}
-	return disk.WriteStamped(privateFiles, filepath.Join(dir, name), manifestVersion, payload)
+	return disk.WriteStamped(disk.Private, filepath.Join(dir, name), manifestVersion, payload)
 }
 
 // readComplete is for whoever needs a whole backup.

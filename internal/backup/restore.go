@@ -37,7 +37,7 @@ func Restore(ctx context.Context, dir, target string, liftLimits bool, progress 
 		}
 	}
 	wasThere := exists(target, "")
-	restoration, err := cluster.BeginRestore(privateFiles, target, quiet)
+	restoration, err := cluster.BeginRestore(disk.Private, target, quiet)
 	if err != nil {
 		return nil, err
 	}
@@ -87,7 +87,7 @@ func (m *manifest) restore(ctx context.Context, dir string, into *cluster.Restor
 			Record: g.Checkpoint, StatePath: state.path, Term: firstTerm(checkpoint.Term, time.Since(m.TakenAt)),
 			AddSegments: func(log string) (err error) {
 				for i := 0; err == nil && i < len(segments); i++ {
-					err = disk.Replace(privateFiles, filepath.Join(log, filepath.Base(segments[i].path)), func(w io.Writer) error {
+					err = disk.Replace(disk.Private, filepath.Join(log, filepath.Base(segments[i].path)), func(w io.Writer) error {
 						return segments[i].copyChecked(ctx, w, progress)
 					})
 				}

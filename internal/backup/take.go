@@ -56,10 +56,10 @@ func Take(ctx context.Context, dir string, source Source, progress Progress) (*p
 
 // claim refuses a directory that holds anything else, since files that a backup no longer needs are removed.
 func claim(dir string) error {
-	if err := disk.MakeDir(privateFiles, dir); err != nil || exists(dir, manifestFile) || exists(dir, unfinishedFile) {
+	if err := disk.MakeDir(disk.Private, dir); err != nil || exists(dir, manifestFile) || exists(dir, unfinishedFile) {
 		return err
 	}
-	names, err := privateFiles.List(dir)
+	names, err := disk.Private.List(dir)
 	for _, name := range names {
 		if name != cluster.LockFile && name != "lost+found" && name != unfinishedFile+disk.TempSuffix {
 			return fmt.Errorf("%w: %s is neither empty nor a backup; give a new directory", ErrRefused, dir)
@@ -216,7 +216,7 @@ func (t *taking) prepare(m *manifest, dueBytes int64) error {
 	}
 	err := m.write(t.dir, unfinishedFile)
 	for position := 0; err == nil && position < len(m.Groups); position++ {
-		err = disk.MakeDir(privateFiles, filepath.Join(t.dir, cluster.GroupName(position)))
+		err = disk.MakeDir(disk.Private, filepath.Join(t.dir, cluster.GroupName(position)))
 	}
 	return err
 }
@@ -229,7 +229,7 @@ func (t *taking) sweep(m *manifest) error {
 	}
 	for position := range m.Groups {
 		dir := filepath.Join(t.dir, cluster.GroupName(position))
-		names, err := privateFiles.List(dir)
+		names, err := disk.Private.List(dir)
 		if errors.Is(err, os.ErrNotExist) {
 			continue
 		}
@@ -238,7 +238,7 @@ func (t *taking) sweep(m *manifest) error {
 				err = os.Remove(path)
 			}
 		}
-		if err = errors.Join(err, disk.SyncDir(privateFiles, dir)); err != nil {
+		if err = errors.Join(err, disk.SyncDir(disk.Private, dir)); err != nil {
 			return err
 		}
 	}
@@ -250,7 +250,7 @@ func (t *taking) receiveFile(ctx context.Context, f file, from answers) error {
 		return err
 	}
 	sum := newSummer(ctx, t.progress)
-	err := disk.Replace(privateFiles, f.path, func(w io.Writer) error {
+	err := disk.Replace(disk.Private, f.path, func(w io.Writer) error {
 		for w = io.MultiWriter(w, sum); ; {
 			answer, err := from.next()
 			if errors.Is(err, io.EOF) || err == nil && answer.GetChunk() == nil {

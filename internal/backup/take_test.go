@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/plaitmq/plaitmq/internal/disk"
+
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
@@ -15,8 +17,8 @@ func (nearlyFull) GetDiskUsage(string) (vfs.DiskUsage, error) {
 }
 
 func TestABackupThatOutgrowsItsPlanStopsShortOfFillingTheVolume(t *testing.T) {
-	defer func(fs vfs.FS) { privateFiles = fs }(privateFiles)
-	privateFiles = nearlyFull{privateFiles}
+	defer func(fs vfs.FS) { disk.Private = fs }(disk.Private)
+	disk.Private = nearlyFull{disk.Private}
 	run := &taking{dir: t.TempDir()}
 	if err := run.receiveFile(t.Context(), file{path: filepath.Join(run.dir, "next")}, nil); !errors.Is(err, ErrRefused) {
 		t.Fatal(err)

@@ -81,7 +81,7 @@ func verifyBackup(ctx context.Context, dir string, progress Progress) (*pb.Backu
 }
 
 func verifyData(ctx context.Context, dir string, progress Progress) (*pb.BackupReport, error) {
-	survey := cluster.SurveyDirectory(privateFiles, dir)
+	survey := cluster.SurveyDirectory(disk.Private, dir)
 	if survey == nil {
 		return nil, fmt.Errorf("%w: %s is neither a data directory nor a backup", ErrRefused, dir)
 	}
@@ -91,7 +91,7 @@ func verifyData(ctx context.Context, dir string, progress Progress) (*pb.BackupR
 	}
 	var checks []disk.Check
 	for _, name := range survey.Replicas {
-		checks = append(checks, replica.Inspect(privateFiles, filepath.Join(dir, name))...)
+		checks = append(checks, replica.Inspect(disk.Private, filepath.Join(dir, name))...)
 		if name != cluster.GroupName(0) {
 			report.Shards++
 		}

@@ -55,7 +55,7 @@ func (p *program) note(format string, arguments ...any) {
 }
 
 func (p *program) rootCommand() *cobra.Command {
-	root := parent("plaitmq", "A message broker that RocketMQ, Kafka and RabbitMQ clients connect to", p.serveCommand(), p.versionCommand())
+	root := parent("plaitmq", "A message broker that RocketMQ, Kafka and RabbitMQ clients connect to", p.serveCommand(), p.versionCommand(), p.keyCommand())
 	for _, command := range []*cobra.Command{
 		p.topicCommand(), p.groupCommand(), p.sendCommand(), p.consumeCommand(), p.queryCommand(), p.statusCommand(), p.diskCommand(),
 		p.timerCommand(), p.txnCommand(), p.dlqCommand(), p.limitCommand(), p.nodeCommand(), p.clusterCommand(),

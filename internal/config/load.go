@@ -24,6 +24,17 @@ type Sources struct {
 // Load merges the sources: a flag beats a variable, which beats the file. Its
 // error has a line for each mistake, overridden values included.
 func Load(sources Sources) (Settings, error) {
+	settings, origins, err := Merge(sources)
+	if err != nil {
+		return Settings{}, err
+	}
+	return settings, settings.conflicts(func(name string) string {
+		return cmp.Or(origins[name], "the default "+name)
+	})
+}
+
+// Merge is Load without the rules that span settings. It also says where each setting came from.
+func Merge(sources Sources) (Settings, map[string]string, error) {
 	variables, environmentErr := readEnvironment(sources.Environment)
 	problems := []error{environmentErr}
 
@@ -50,12 +61,10 @@ func Load(sources Sources) (Settings, error) {
 			problems = append(problems, fmt.Errorf("%s: %w", a.origin, err))
 		}
 	}
-	if err := errors.Join(problems...); err != nil {
-		return Settings{}, err
+	if err := settings.setKey(variables[KeyVariable]); err != nil {
+		problems = append(problems, fmt.Errorf("environment variable %s: %w", KeyVariable, err))
 	}
-	return settings, settings.conflicts(func(name string) string {
-		return cmp.Or(origins[name], "the default "+name)
-	})
+	return settings, origins, errors.Join(problems...)
 }
 
 func (s *Settings) set(name, text string) error {

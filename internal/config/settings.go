@@ -1,6 +1,6 @@
 // Package config owns the broker's settings: one table that flags, environment
 // variables, the config file and the manual all follow. Of plaitmq it imports
-// only advertise.
+// only advertise and secret.
 package config
 
 import (
@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/plaitmq/plaitmq/internal/advertise"
+	"github.com/plaitmq/plaitmq/internal/secret"
 )
 
 // LargestMessageBytes is the highest value of the max-message-size setting.
@@ -23,6 +24,8 @@ type Settings struct {
 	Host             string
 	Advertise        advertise.List
 	Peers            []advertise.Address
+	ClusterKeyFile   string
+	ClusterKey       secret.Key // from KeyVariable
 	Flush            string
 	Insecure         bool
 	NameServerPort   int
@@ -111,6 +114,8 @@ func (s *Settings) Table() []Setting {
 		{"advertise", advertised{&s.Advertise, "rocketmq-port", slices.Max(advertise.LaneOffsets[:])},
 			"where routes send clients, behind NAT or a port mapping; a client that no entry is for gets the node's own address"},
 		{"peers", peers{&s.Peers}, "the nodes to found a cluster with, this one included, or some nodes of a cluster to join"},
+		{"cluster-key-file", optionalFile{&s.ClusterKeyFile},
+			"file with the secret that all nodes share, unless that is in " + KeyVariable + "; a node without peers makes its own"},
 		{"insecure", toggle{&s.Insecure}, "allow a host other than loopback, although clients are not authenticated, and any AMQP login"},
 		{"flush", choice{&s.Flush, []string{"sync", "async"}},
 			"acknowledge a send once it is synced to disk (sync) or once it is written (async)"},

@@ -50,6 +50,7 @@ type Node struct {
 	cluster     *cluster.Cluster
 	ports       ports
 	memory      *disk.Memory
+	key         clusterKey
 	certificate tls.Certificate // of the gRPC port
 
 	closers   []func() error // run last to first
@@ -74,6 +75,9 @@ func Start(ctx context.Context, settings config.Settings, options Options) (*Nod
 
 func (n *Node) start(ctx context.Context, options Options) (err error) {
 	if n.certificate, err = rocketmq5.Certificate(n.settings.GRPCCertificate, n.settings.GRPCKey); err != nil {
+		return err
+	}
+	if n.key, err = chooseKey(n.keyFiles(), &n.settings); err != nil {
 		return err
 	}
 	if err := n.ports.bind(ctx, &n.settings, options.Rebind); err != nil {
@@ -111,10 +115,14 @@ func (n *Node) openBroker(ctx context.Context) (*broker.Broker, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := n.saveKey(); err != nil {
+		return nil, errors.Join(err, n.cluster.Close())
+	}
 	n.logger.Info("data directory opened", "path", n.settings.Data, "flush", n.settings.Flush, "took", time.Since(began).Round(time.Millisecond))
 	b := broker.New(n.cluster, broker.Options{
 		Logger: n.logger, MaxMessageBytes: int(n.settings.MaxMessageBytes), AutoCreateTopics: n.settings.AutoCreateTopics,
 		Retention: n.settings.Retention, YoungTopicAge: n.settings.YoungTopicAge, CompactionBytesPerSecond: n.settings.CompactionRate,
+		Key: n.key.Key,
 		Checks: broker.Checks{
 			After: n.settings.TxnCheckAfter, Interval: n.settings.TxnCheckInterval, Max: n.settings.TxnMaxChecks, RollbackAge: n.settings.TxnRollbackAge,
 		},
