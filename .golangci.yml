@@ -21,7 +21,7 @@ linters:
       rules:
         leaves:
           list-mode: lax
-          files: ["**/internal/message/**", "**/internal/filter/**", "**/internal/auth/**", "**/internal/config/**", "**/internal/disk/**", "**/internal/budget/**", "**/internal/metric/**", "**/internal/advertise/**", "**/internal/pipe/**", "**/internal/secret/**", "**/api/**", "!$test"]
+          files: ["**/internal/message/**", "**/internal/filter/**", "**/internal/auth/**", "**/internal/config/**", "**/internal/disk/**", "**/internal/budget/**", "**/internal/metric/**", "**/internal/advertise/**", "**/internal/pipe/**", "**/internal/secret/**", "**/internal/dial/**", "**/api/**", "!$test"]
           allow:
             - github.com/plaitmq/plaitmq/internal/secret
             - github.com/plaitmq/plaitmq/internal/advertise
@@ -30,10 +30,19 @@ linters:
           deny: &module
             - pkg: github.com/plaitmq/plaitmq
               desc: imports point down the layout in docs/architecture.md
+        secure:
+          list-mode: lax
+          files: ["**/internal/secure/**", "!$test"]
+          allow:
+            - github.com/plaitmq/plaitmq/internal/secret
+            - github.com/plaitmq/plaitmq/internal/budget
+            - github.com/plaitmq/plaitmq/internal/metric
+          deny: *module
         socket:
           list-mode: lax
           files: ["**/internal/socket/**", "!$test"]
           allow:
+            - github.com/plaitmq/plaitmq/internal/secure
             - github.com/plaitmq/plaitmq/internal/budget
           deny: *module
         format:
@@ -240,6 +249,7 @@ linters:
           list-mode: lax
           files: ["**/internal/admin/**", "!$test"]
           allow:
+            - github.com/plaitmq/plaitmq/internal/secure
             - github.com/plaitmq/plaitmq/internal/admin
             - github.com/plaitmq/plaitmq/internal/interest
             - github.com/plaitmq/plaitmq/internal/group
@@ -262,6 +272,7 @@ linters:
           list-mode: lax
           files: ["**/internal/node/**", "!$test"]
           allow:
+            - github.com/plaitmq/plaitmq/internal/secure
             - github.com/plaitmq/plaitmq/internal/secret
             - github.com/plaitmq/plaitmq/internal/node
             - github.com/plaitmq/plaitmq/internal/admin
@@ -283,6 +294,7 @@ linters:
           list-mode: lax
           files: ["**/client/**", "!$test"]
           allow:
+            - github.com/plaitmq/plaitmq/internal/dial
             - github.com/plaitmq/plaitmq/api
             - github.com/plaitmq/plaitmq/client
             - github.com/plaitmq/plaitmq/internal/format
@@ -326,6 +338,8 @@ linters:
           list-mode: lax
           files: ["**/internal/cli/**", "!$test"]
           allow:
+            - github.com/plaitmq/plaitmq/internal/dial
+            - github.com/plaitmq/plaitmq/internal/secure
             - github.com/plaitmq/plaitmq/internal/secret
             - github.com/plaitmq/plaitmq/internal/cli
             - github.com/plaitmq/plaitmq/internal/database

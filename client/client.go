@@ -8,6 +8,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -24,8 +25,13 @@ const (
 
 // Options configures a Client. The zero value reaches a broker on this machine.
 type Options struct {
-	// Nodes are some of the cluster's nodes, as HOST, HOST:PORT or the URL of a proxy.
+	// Nodes are some of the cluster's nodes, as HOST, HOST:PORT or a URL, which may be a proxy's.
 	Nodes []string
+	// CAFile names a PEM file with the only CAs to trust, such as `plaitmq key ca` prints. It defaults
+	// to $PLAITMQ_CA unless TLS is set. With either, nodes without http:// are reached by TLS.
+	CAFile string
+	// TLS, unless nil, has other settings for TLS. An empty one trusts what the system does.
+	TLS *tls.Config
 	// Name is what the broker's rate limits know the client by. Without one, that is its IP address.
 	Name string
 	// Logger hears of nodes that fail and return. It defaults to slog.Default().
@@ -60,8 +66,11 @@ func New(options Options) (*Client, error) {
 	}
 	options.SendTimeout = cmp.Or(options.SendTimeout, defaultSendTimeout)
 	c := &Client{options: options, logger: cmp.Or(options.Logger, slog.Default()), room: semaphore.NewWeighted(maxUnsentBytes)}
-	var err error
-	if c.nodes, err = newNodes(options.Nodes, options.Name, c.logger); err != nil {
+	trusted, err := options.trust()
+	if err != nil {
+		return nil, err
+	}
+	if c.nodes, err = newNodes(options.Nodes, options.Name, c.logger, trusted); err != nil {
 		return nil, err
 	}
 	c.lifetime, c.end = context.WithCancel(context.Background())

@@ -52,11 +52,11 @@ type node struct {
 	giveUp     context.CancelFunc
 }
 
-func baseURL(address string) (string, error) {
+func baseURL(address, scheme string) (string, error) {
 	text := strings.TrimSpace(address)
 	bare := !strings.Contains(text, "://")
 	if bare {
-		text = "http://" + text
+		text = scheme + text
 	}
 	base, err := url.Parse(text)
 	if err != nil || base.Hostname() == "" || base.Scheme != "http" && base.Scheme != "https" || base.RawQuery != "" || base.User != nil {

@@ -2,10 +2,12 @@ package client
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"net"
 	"slices"
 	"strings"
 	"sync"
@@ -13,6 +15,7 @@ import (
 	"time"
 
 	pb "github.com/plaitmq/plaitmq/api/plaitmq/v1"
+	"github.com/plaitmq/plaitmq/internal/dial"
 )
 
 const (
@@ -34,14 +37,19 @@ type nodes struct {
 	tick      atomic.Pointer[chan struct{}]
 }
 
-func newNodes(addresses []string, name string, logger *slog.Logger) (*nodes, error) {
+func newNodes(addresses []string, name string, logger *slog.Logger, trusted *tls.Config) (*nodes, error) {
 	if len(addresses) == 0 {
 		addresses = []string{"127.0.0.1"}
 	}
 	ns := &nodes{transport: newTransport(name), logger: logger}
+	ns.transport.DialTLSContext = dial.TLS(&net.Dialer{Timeout: dialTimeout}, trusted)
+	scheme := "http://"
+	if trusted != nil {
+		scheme = "https://"
+	}
 	list := make([]*node, len(addresses))
 	for i, at := range rand.Perm(len(addresses)) { // which spreads many clients over the nodes
-		base, err := baseURL(addresses[at])
+		base, err := baseURL(addresses[at], scheme)
 		if err != nil {
 			return nil, err
 		}
@@ -178,19 +186,19 @@ func (ns *nodes) probe(ctx context.Context, n *node) error {
 	n.number.Store(answer.GetSelf())
 	if !answer.GetReady() {
 		return fmt.Errorf("%w: %s is not ready", ErrUnavailable, n.base)
-	} else if strings.HasPrefix(n.base, "http://") { // the nodes behind a TLS proxy would be reached without TLS
-		ns.learn(answer.GetAddresses())
+	} else if scheme, _, _ := strings.Cut(n.base, "://"); scheme == "http" || answer.GetTls() { // the nodes behind a TLS proxy may have none
+		ns.learn(scheme, answer.GetAddresses())
 	}
 	return nil
 }
 
-func (ns *nodes) learn(addresses map[uint32]string) {
+func (ns *nodes) learn(scheme string, addresses map[uint32]string) {
 	ns.changing.Lock()
 	defer ns.changing.Unlock()
 	known := *ns.list.Load()
 	list := slices.DeleteFunc(slices.Clone(known), func(n *node) bool { return !n.given })
 	for number, address := range addresses {
-		base := "http://" + address
+		base := scheme + "://" + address
 		if slices.ContainsFunc(list, func(n *node) bool { return n.base == base || n.given && n.number.Load() == number }) {
 			continue
 		} else if at := slices.IndexFunc(known, func(n *node) bool { return n.base == base }); at >= 0 {

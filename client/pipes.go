@@ -3,11 +3,12 @@ package client
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"net"
 	"net/http"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,6 +22,8 @@ import (
 
 // maxSendsPerNode bounds the requests on their way, and so the connections, however many topics there are.
 const maxSendsPerNode = 16
+
+const tlsRecordBytes = 16 << 10
 
 var errNoUpgrade = errors.New("the connection was not upgraded")
 
@@ -37,6 +40,7 @@ type pipes struct {
 type sendPipe struct {
 	net.Conn
 	from   *bufio.Reader
+	to     *bufio.Writer // nil without TLS
 	answer bytes.Buffer
 	usedAt time.Time
 }
@@ -48,7 +52,7 @@ func (n *node) send(ctx context.Context, request *pb.SendRequest) (*pb.SendRespo
 	case <-ctx.Done():
 		return nil, interrupted(ctx, ErrUnavailable)
 	}
-	if !n.pipes.refused.Load() && strings.HasPrefix(n.base, "http://") {
+	if !n.pipes.refused.Load() {
 		if answer, err := n.pipes.send(ctx, n.base, request); !errors.Is(err, errNoUpgrade) {
 			return answer, err
 		}
@@ -70,7 +74,7 @@ func (ps *pipes) send(ctx context.Context, base string, request *pb.SendRequest)
 		}
 	}
 	stop := context.AfterFunc(ctx, p.close)
-	if _, err = frame.WriteTo(p.Conn); err == nil {
+	if err = p.write(frame); err == nil {
 		err = pipe.ReadFrame(p.from, &p.answer, maxAnswerBytes)
 	}
 	if open := stop(); err != nil {
@@ -89,15 +93,18 @@ func (ps *pipes) open(ctx context.Context, base string) (*sendPipe, error) {
 		return nil, err
 	}
 	request.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {pipe.Protocol}, api.ClientHeader: {ps.transport.name}}
-	address := request.URL.Host
-	if request.URL.Port() == "" {
-		address += ":80"
+	dial, usualPort := ps.transport.DialContext, "80"
+	if request.URL.Scheme == "https" {
+		dial, usualPort = ps.transport.DialTLSContext, "443"
 	}
-	conn, err := ps.transport.DialContext(ctx, "tcp", address)
+	conn, err := dial(ctx, "tcp", net.JoinHostPort(request.URL.Hostname(), cmp.Or(request.URL.Port(), usualPort)))
 	if err != nil {
 		return nil, err
 	}
 	p := &sendPipe{Conn: conn, from: bufio.NewReader(conn)}
+	if secured, is := conn.(*tls.Conn); is {
+		p.Conn, p.to = secured.NetConn(), bufio.NewWriterSize(secured, tlsRecordBytes) // closing must not wait to take leave
+	}
 	defer context.AfterFunc(ctx, p.close)()
 	var response *http.Response
 	if err = request.Write(conn); err == nil {
@@ -110,6 +117,15 @@ func (ps *pipes) open(ctx context.Context, base string) (*sendPipe, error) {
 	}
 	ps.refused.Store(response.StatusCode < http.StatusInternalServerError)
 	return nil, errNoUpgrade
+}
+
+func (p *sendPipe) write(frame net.Buffers) error {
+	if p.to == nil {
+		_, err := frame.WriteTo(p.Conn)
+		return err
+	}
+	_, _ = frame.WriteTo(p.to) // Flush has the error
+	return p.to.Flush()
 }
 
 func (p *sendPipe) close() { _ = p.Close() }

@@ -2,6 +2,7 @@ package test
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"io"
 	"net"
@@ -154,6 +155,12 @@ func TestOrderSurvivesANewMemberAndALeadersDeath(t *testing.T) {
 // does. They arrive from the address outside.
 func forward(t *testing.T, from, to string, forwarded *atomic.Int64) {
 	t.Helper()
+	tunnel(t, from, to, forwarded, nil)
+}
+
+// tunnel is forward that adds TLS, unless trusted is nil.
+func tunnel(t *testing.T, from, to string, forwarded *atomic.Int64, trusted *tls.Config) {
+	t.Helper()
 	listener, err := net.Listen("tcp", from)
 	check(t, err)
 	var pipes sync.WaitGroup
@@ -162,6 +169,10 @@ func forward(t *testing.T, from, to string, forwarded *atomic.Int64) {
 		pipes.Wait()
 	})
 	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(outside)}}
+	dial := dialer.DialContext
+	if trusted != nil {
+		dial = (&tls.Dialer{NetDialer: &dialer, Config: trusted}).DialContext
+	}
 	pipe := func(a, b net.Conn) {
 		defer context.AfterFunc(t.Context(), func() { _ = b.Close() })()
 		_, _ = io.Copy(a, b) // however it ends, both sides close
@@ -173,7 +184,7 @@ func forward(t *testing.T, from, to string, forwarded *atomic.Int64) {
 			if err != nil {
 				return
 			}
-			server, err := dialer.DialContext(t.Context(), "tcp", to)
+			server, err := dial(t.Context(), "tcp", to)
 			if err != nil {
 				_ = client.Close()
 				continue

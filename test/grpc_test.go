@@ -1,21 +1,13 @@
 package test
 
 import (
-	"crypto/tls"
-	"crypto/x509"
-	"encoding/pem"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
 
-	"github.com/plaitmq/plaitmq/internal/rocketmq5"
 	"github.com/plaitmq/plaitmq/internal/rocketmq5/grpctest"
 	v2 "github.com/plaitmq/plaitmq/internal/rocketmq5/messagingpb"
 	"github.com/plaitmq/plaitmq/test/plaittest"
@@ -61,26 +53,6 @@ func TestGRPCClientsMeetThoseOfOtherProtocols(t *testing.T) {
 	equal(t, "from remoting", string(got[1].Body), body)
 	equal(t, "from Kafka", fmt.Sprintf("%s %v %v", got[2].Body, got[2].SystemProperties.Keys, got[2].UserProperties), "from Kafka [k] map[h:v]")
 	expectOutput(t, node.CLI("group", "get", "billing"), c.ID, "rocketmq-grpc")
-}
-
-func TestTheGRPCPortUsesAConfiguredCertificate(t *testing.T) {
-	t.Parallel()
-	made, err := rocketmq5.Certificate("", "")
-	check(t, err)
-	key, err := x509.MarshalPKCS8PrivateKey(made.PrivateKey)
-	check(t, err)
-	certificate := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: made.Certificate[0]})
-	certificateFile, keyFile := filepath.Join(t.TempDir(), "cert.pem"), filepath.Join(t.TempDir(), "key.pem")
-	check(t, os.WriteFile(certificateFile, certificate, 0o600))
-	check(t, os.WriteFile(keyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
-
-	node := plaittest.Start(t, "--grpc-tls-cert", certificateFile, "--grpc-tls-key", keyFile)
-	node.CreateTopic("orders", 1)
-	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(certificate)
-	c := grpctest.Dial(t, node.GRPC, "orders", "billing", grpc.WithTransportCredentials(credentials.NewTLS(&tls.Config{RootCAs: roots, ServerName: "localhost"})))
-	_, err = c.Send(c.Message("a"))
-	check(t, err)
 }
 
 func TestGRPCLeasesAndTransactionsOutlastTheirNode(t *testing.T) {

@@ -16,6 +16,7 @@ const Endpoint = "http"
 func (s *service) ListNodes(ctx context.Context, _ *pb.ListNodesRequest) (*pb.ListNodesResponse, error) {
 	client, _ := netip.ParseAddrPort(callOf(ctx).remote) // it is TCP
 	response := &pb.ListNodesResponse{Cluster: s.broker.ClusterID(), Ready: s.broker.Ready() == nil, Addresses: map[uint32]string{}}
+	response.Tls = tlsOf(ctx) != nil
 	for _, node := range s.broker.Nodes() {
 		if node.Self {
 			response.Self = node.Number

@@ -19,7 +19,6 @@ import (
 	"connectrpc.com/connect"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
-	"golang.org/x/net/netutil"
 
 	"github.com/plaitmq/plaitmq/api/plaitmq/v1/plaitmqv1connect"
 	"github.com/plaitmq/plaitmq/internal/auth"
@@ -81,8 +80,9 @@ func start(options Options, limits limits) (*Server, error) {
 		HTTP2:             &http.HTTP2Config{WriteByteTimeout: limits.request, MaxReadFrameSize: 64 << 10},
 		ErrorLog:          slog.NewLogLogger(options.Logger.Handler(), slog.LevelWarn),
 	}
+	s.http.Handler, s.http.ConnContext = showTLS(s.http.Handler), noteTLS
 	go func() {
-		err := s.http.Serve(netutil.LimitListener(options.Listener, maxConnections))
+		err := s.http.Serve(limitListener(options.Listener, maxConnections))
 		if errors.Is(err, http.ErrServerClosed) {
 			err = nil
 		} else {

@@ -24,7 +24,7 @@ var errGoodbye = errors.New("closed by the client")
 // conn is one client's connection.
 type conn struct {
 	server *Server
-	socket *net.TCPConn
+	socket *socket.Conn
 	out    socket.Output
 	turns  chan struct{} // has an item for each consumer that is reading messages
 	// ctx ends when the socket is closed.
@@ -75,11 +75,7 @@ type conn struct {
 
 func (s *Server) serve(client net.Conn) {
 	defer client.Close()
-	tcp, isTCP := client.(*net.TCPConn)
-	if !isTCP {
-		return
-	}
-	raw, err := tcp.SyscallConn()
+	tcp, err := socket.NewConn(client)
 	if err != nil {
 		return
 	}
@@ -90,8 +86,8 @@ func (s *Server) serve(client net.Conn) {
 	}
 	c.ctx, c.cancel = context.WithCancel(s.forced)
 	c.confirmed.L, c.stall.Evict = &c.mu, c.evict
-	c.in.Init(raw, s.budgets.reads, readBufferBytes)
-	c.out.Init(&s.output, tcp, raw, c.abort)
+	c.in.Init(tcp, s.budgets.reads, readBufferBytes)
+	c.out.Init(&s.output, tcp, c.abort)
 	defer context.AfterFunc(s.forced, func() { c.abort(nil) })()
 	defer context.AfterFunc(s.ctx, func() { c.interrupt(errShutdown) })()
 	c.finish(c.readFrames())

@@ -20,6 +20,7 @@ import (
 	pb "github.com/plaitmq/plaitmq/api/plaitmq/v1"
 	"github.com/plaitmq/plaitmq/api/plaitmq/v1/plaitmqv1connect"
 	"github.com/plaitmq/plaitmq/internal/config"
+	"github.com/plaitmq/plaitmq/internal/dial"
 )
 
 const maxAnswerBytes = 256 << 20
@@ -54,12 +55,12 @@ func defaultServer() string {
 	return net.JoinHostPort(defaults.Host, strconv.Itoa(defaults.HTTPPort))
 }
 
-// serverURL accepts HOST, HOST:PORT, or the URL of a proxy in front of the broker.
-func serverURL(address string) (*url.URL, error) {
+// serverURL accepts HOST, HOST:PORT, which get a scheme, or the URL of the broker or of a proxy in front of it.
+func serverURL(address, scheme string) (*url.URL, error) {
 	text := strings.TrimSpace(address)
 	bare := !strings.Contains(text, "://")
 	if bare {
-		text = "http://" + text
+		text = scheme + "://" + text
 	}
 	base, err := url.Parse(text)
 	if err != nil || base.Hostname() == "" || base.Scheme != "http" && base.Scheme != "https" || base.RawQuery != "" {
@@ -71,8 +72,9 @@ func serverURL(address string) (*url.URL, error) {
 	return base, nil
 }
 
-func newClient(base *url.URL, timeout time.Duration) client {
-	transport, peer := &directTransport{http.Transport{MaxIdleConnsPerHost: declaresAtOnce}}, peer{base.Host, timeout}
+func (p *program) newClient(base *url.URL) client {
+	transport, peer := &directTransport{http.Transport{MaxIdleConnsPerHost: declaresAtOnce}}, peer{base.Host, p.timeout}
+	transport.DialTLSContext = dial.TLS(new(net.Dialer), p.tls)
 	options := connect.WithClientOptions(
 		connect.WithReadMaxBytes(maxAnswerBytes),
 		connect.WithInterceptors(connect.UnaryInterceptorFunc(obeyLimits), connect.UnaryInterceptorFunc(peer.supervise)),
@@ -134,6 +136,9 @@ func (p peer) explainSilence(err error, request proto.Message, mayHaveChanged bo
 	failure, failed := errors.AsType[*connect.Error](err)
 	if !failed || connect.IsWireError(err) || failure.Code() == connect.CodePermissionDenied {
 		return err
+	}
+	if mismatch, is := errors.AsType[*dial.Mismatch](err); is {
+		return connect.NewError(connect.CodePermissionDenied, fmt.Errorf("TLS with %s failed: %w", p.address, mismatch))
 	}
 	if _, err := proto.Marshal(request); err != nil {
 		return usagef("names, tags and keys must be UTF-8 text: %w", err)

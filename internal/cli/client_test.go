@@ -32,11 +32,11 @@ func TestCallsWithoutAnAnswer(t *testing.T) {
 		t.Run(test.name, func(t *testing.T) {
 			server := httptest.NewServer(test.handler)
 			defer server.Close()
-			base, err := serverURL(server.URL)
+			base, err := serverURL(server.URL, "http")
 			if err != nil {
 				t.Fatal(err)
 			}
-			c := newClient(base, test.timeout)
+			c := (&program{timeout: test.timeout}).newClient(base)
 			_, listErr := c.topics.ListTopics(t.Context(), &pb.ListTopicsRequest{})
 			_, sendErr := c.messages.Send(t.Context(), &pb.SendRequest{})
 			if exitCode(listErr) != test.listExit || exitCode(sendErr) != test.sendExit || !strings.Contains(explain(listErr), test.want) {

@@ -10,19 +10,38 @@ import (
 	"github.com/plaitmq/plaitmq/internal/config"
 	"github.com/plaitmq/plaitmq/internal/node"
 	"github.com/plaitmq/plaitmq/internal/secret"
+	"github.com/plaitmq/plaitmq/internal/secure"
 )
 
 func (p *program) keyCommand() *cobra.Command {
 	fingerprint := &cobra.Command{Use: "fingerprint", Short: "Print the fingerprint by which logs and errors name a cluster key"}
-	return parent("key", "Make a cluster key, and show what comes from it", p.newKeyCommand(),
-		p.withKey(fingerprint, func(key secret.Key) {
-			if p.json {
-				p.printf(`{"fingerprint":%q}`+"\n", key.Fingerprint())
-			} else {
-				p.printf("%s\n", key.Fingerprint())
-			}
-		}),
-	)
+	ca := &cobra.Command{
+		Use: "ca", Short: "Print the CA that issues the nodes' certificates",
+		Long: `Print the certificate of the CA that comes from a cluster key, as PEM. Clients that trust it accept
+every node that has no --tls-cert. It is no secret.`,
+		Example: "  plaitmq key ca --cluster-key-file cluster.key > ca.pem\n  plaitmq key ca --data /var/lib/plaitmq > ca.pem",
+	}
+	return parent("key", "Make a cluster key, and show what comes from it",
+		p.newKeyCommand(), p.withKey(ca, p.printCA), p.withKey(fingerprint, p.printFingerprint))
+}
+
+func (p *program) printFingerprint(key secret.Key) error {
+	if p.json {
+		p.printf(`{"fingerprint":%q}`+"\n", key.Fingerprint())
+	} else {
+		p.printf("%s\n", key.Fingerprint())
+	}
+	return nil
+}
+
+func (p *program) printCA(key secret.Key) error {
+	authority, err := secure.NewAuthority(key)
+	if err == nil && p.json {
+		p.printf(`{"fingerprint":%q,"ca":%q}`+"\n", key.Fingerprint(), authority.PEM())
+	} else if err == nil {
+		p.printf("%s", authority.PEM())
+	}
+	return err
 }
 
 func (p *program) newKeyCommand() *cobra.Command {
@@ -70,7 +89,7 @@ func writeNewSecret(path, text string) error {
 }
 
 // withKey makes command find the cluster key where serve would.
-func (p *program) withKey(command *cobra.Command, show func(secret.Key)) *cobra.Command {
+func (p *program) withKey(command *cobra.Command, show func(secret.Key) error) *cobra.Command {
 	sources, defaults := config.Sources{Flags: map[string]string{}, Environment: os.Environ()}, config.Default()
 	flags := command.Flags()
 	flags.StringVar(&sources.File, "config", "", "TOML `FILE` of the node's settings (default $"+config.ConfigVariable+")")
@@ -91,10 +110,10 @@ func (p *program) withKey(command *cobra.Command, show func(secret.Key)) *cobra.
 			return usageError{err}
 		}
 		key, err := node.Key(&settings)
-		if err == nil {
-			show(key)
+		if err != nil {
+			return err
 		}
-		return err
+		return show(key)
 	}
 	return command
 }

@@ -28,6 +28,7 @@ type program struct {
 	json    bool
 	vhost   string
 	client
+	trust
 }
 
 // Main runs the command with the arguments after its name, and returns the exit code.
@@ -77,18 +78,22 @@ func (p *program) asClient(command *cobra.Command) *cobra.Command {
 	flags := command.PersistentFlags()
 	flags.StringVarP(&p.server, "server", "s", "",
 		fmt.Sprintf("`HOST:PORT` of the broker's HTTP port (default $%s, or %s)", config.ServerVariable, defaultServer()))
+	p.addCAFlag(flags)
 	flags.Var(config.Duration(&p.timeout, time.Millisecond), "timeout", "how long to wait for each answer of the broker")
 	flags.BoolVar(&p.json, "json", false, "print JSON, one value to a line")
 	command.PersistentPreRunE = func(command *cobra.Command, _ []string) error {
 		if err := config.CheckEnvironment(os.Environ()); err != nil {
 			return usageError{err}
 		}
+		if err := p.loadCA(); err != nil {
+			return err
+		}
 		address, origin := p.serverAddress(command)
-		base, err := serverURL(address)
+		base, err := p.urlOf(address)
 		if err != nil {
 			return usagef("%s: %w", origin, err)
 		}
-		p.client = newClient(base, p.timeout)
+		p.client, p.scheme = p.newClient(base), base.Scheme
 		return nil
 	}
 	return command

@@ -150,8 +150,8 @@ func (p *program) showMoved(m *move) {
 func (p *program) askAnyNode(ctx context.Context, last *pb.GetClusterStatusResponse) (*pb.GetClusterStatusResponse, error) {
 	candidates := []plaitmqv1connect.ClusterServiceClient{p.cluster}
 	for _, node := range last.GetNodes() {
-		if base, err := serverURL(httpAddress(node)); err == nil && !node.GetSelf() {
-			candidates = append(candidates, newClient(base, p.timeout).cluster)
+		if base, err := p.urlOf(httpAddress(node)); err == nil && !node.GetSelf() {
+			candidates = append(candidates, p.newClient(base).cluster)
 		}
 	}
 	for _, candidate := range candidates {

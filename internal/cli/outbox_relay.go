@@ -32,6 +32,7 @@ or the broker. Several may run: one works, and another takes over when that one 
 	flags, settings, relay := command.Flags(), config.Default(), outbox.Relay{Poll: outbox.DefaultPoll, Stats: new(outbox.Stats)}
 	flags.StringVarP(&p.server, "server", "s", "",
 		fmt.Sprintf("`HOST:PORT` of a node's HTTP port, or several with commas (default $%s, or %s)", config.ServerVariable, defaultServer()))
+	p.addCAFlag(flags)
 	flags.Var(config.Duration(&relay.Poll, time.Millisecond), "poll", "how often to look for rows while there are none")
 	metrics := flags.String("metrics", "", "serve Prometheus's /metrics at `HOST:PORT`")
 	flags.Var(config.Choice(&settings.LogFormat, "text", "json"), "log-format", "the form of the log")
@@ -65,8 +66,12 @@ func (p *program) newSDK(command *cobra.Command, options sdk.Options) (*sdk.Clie
 	if strings.Contains(addresses, "@") {
 		return nil, usagef("%s: use HOST:PORT, such as %s", origin, defaultServer())
 	}
+	if err := p.loadCA(); err != nil {
+		return nil, err
+	}
+	options.CAFile = p.caFile
 	for address := range strings.SplitSeq(addresses, ",") {
-		base, err := serverURL(address)
+		base, err := p.urlOf(address)
 		if err != nil {
 			return nil, usagef("%s: %w", origin, err)
 		}

@@ -43,6 +43,8 @@ type Options struct {
 
 	// Listener is the node-to-node port. The cluster closes it.
 	Listener net.Listener
+	// Secure, unless nil, is applied to each connection to another node.
+	Secure transport.Securer
 	// Address is where other nodes reach it, unless one of Peers turns out to.
 	Address string
 	// Peers are the nodes to found a cluster with, or some nodes of one to join.
@@ -125,7 +127,7 @@ func Open(ctx context.Context, opts Options) (*Cluster, error) {
 	}
 	opts.version, opts.SegmentBytes = cmp.Or(opts.version, Version), cmp.Or(opts.SegmentBytes, replica.DefaultSegmentBytes)
 	c := &Cluster{
-		opts: opts, transport: transport.New(opts.Listener),
+		opts: opts, transport: transport.New(opts.Listener, opts.Secure),
 		copyRate:  rate.NewLimiter(rate.Limit(cmp.Or(opts.CopyBytesPerSecond, 64<<20)), copyChunkBytes),
 		lookAgain: make(chan struct{}, 1), reconcile: make(chan struct{}, 1),
 		damage: make(chan damageReport, 16), failed: make(chan error, 1), catalogOpen: make(chan struct{}),

@@ -33,7 +33,7 @@ func CheckEnvironment(environment []string) error {
 
 func readEnvironment(environment []string) (map[string]string, error) {
 	known := []string{ConfigVariable, ServerVariable, DatabaseVariable}
-	known = append(known, KeyVariable)
+	known = append(known, KeyVariable, CAVariable)
 	for _, name := range names() {
 		known = append(known, variable(name))
 	}

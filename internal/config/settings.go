@@ -28,11 +28,13 @@ type Settings struct {
 	ClusterKey       secret.Key // from KeyVariable
 	Flush            string
 	Insecure         bool
+	TLS              string
+	TLSCertificate   string
+	TLSKey           string
+	TLSNames         []string
 	NameServerPort   int
 	RocketMQPort     int
 	GRPCPort         int
-	GRPCCertificate  string
-	GRPCKey          string
 	KafkaPort        int
 	KafkaAdvertise   advertise.List
 	KafkaPartitions  int
@@ -67,6 +69,7 @@ func Default() Settings {
 		Data:             "./plaitmq-data",
 		Host:             "127.0.0.1",
 		Flush:            "sync",
+		TLS:              TLSAuto,
 		NameServerPort:   9876,
 		RocketMQPort:     10911,
 		GRPCPort:         8081,
@@ -117,13 +120,16 @@ func (s *Settings) Table() []Setting {
 		{"cluster-key-file", optionalFile{&s.ClusterKeyFile},
 			"file with the secret that all nodes share, unless that is in " + KeyVariable + "; a node without peers makes its own"},
 		{"insecure", toggle{&s.Insecure}, "allow a host other than loopback, although clients are not authenticated, and any AMQP login"},
+		{"tls", choice{&s.TLS, []string{TLSAuto, TLSRequired, TLSOptional, TLSOff}},
+			"whether clients must use TLS; auto requires it where they must log in, except from loopback, and is otherwise optional"},
+		{"tls-cert", optionalFile{&s.TLSCertificate}, "PEM file with the certificate chain of every client port, read again when it changes; without one, the cluster key's CA issues a certificate"},
+		{"tls-key", optionalFile{&s.TLSKey}, "PEM file with the private key of tls-cert"},
+		{"tls-names", hostNames{&s.TLSNames}, "further names by which clients reach this node, such as a load balancer's, for its own certificate and the HTTP port"},
 		{"flush", choice{&s.Flush, []string{"sync", "async"}},
 			"acknowledge a send once it is synced to disk (sync) or once it is written (async)"},
 		{"nameserver-port", port{&s.NameServerPort}, "port of the RocketMQ NameServer; 0 picks a free one"},
 		{"rocketmq-port", port{&s.RocketMQPort}, "port of the RocketMQ broker, which also takes this + 4 and + 8; 0 picks free ones"},
-		{"grpc-port", port{&s.GRPCPort}, "port for RocketMQ 5's gRPC clients, with TLS or without; 0 picks a free one"},
-		{"grpc-tls-cert", optionalFile{&s.GRPCCertificate}, "PEM file with the certificate chain of grpc-port; without one, each start makes a self-signed certificate"},
-		{"grpc-tls-key", optionalFile{&s.GRPCKey}, "PEM file with the private key of grpc-tls-cert"},
+		{"grpc-port", port{&s.GRPCPort}, "port for RocketMQ 5's gRPC clients; 0 picks a free one"},
 		{"kafka-port", port{&s.KafkaPort}, "port of the Kafka broker; 0 picks a free one"},
 		{"kafka-advertise", advertised{&s.KafkaAdvertise, "kafka-port", 0},
 			"where metadata sends Kafka clients, if not to the hosts of advertise at kafka-port"},
@@ -184,10 +190,7 @@ func (s *Settings) conflicts(origin func(name string) string) error {
 			"anyone who reaches it could read, send and delete messages; add --insecure if you trust the network",
 			origin("host"), s.Host))
 	}
-	if (s.GRPCCertificate == "") != (s.GRPCKey == "") {
-		problems = append(problems, fmt.Errorf("%s and %s go together; give both or neither", origin("grpc-tls-cert"), origin("grpc-tls-key")))
-	}
-	return errors.Join(slices.Concat(problems, s.portConflicts(origin), s.peerConflicts(origin))...)
+	return errors.Join(slices.Concat(problems, s.portConflicts(origin), s.peerConflicts(origin), s.tlsConflicts(origin))...)
 }
 
 // isLoopback resolves no names: what a name points at can change after the check.

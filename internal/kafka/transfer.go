@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/plaitmq/plaitmq/internal/budget"
+	"github.com/plaitmq/plaitmq/internal/socket"
 )
 
 var errStalled = errors.New("stalled")
@@ -51,7 +52,7 @@ func (c *conn) write(pool *budget.Pool, pieces net.Buffers) error {
 	defer func() { slow.end() }()
 	for {
 		_ = c.socket.SetWriteDeadline(time.Now().Add(c.server.limits.stall / looksPerStall)) // the write reports a closed socket
-		n, err := pieces.WriteTo(c.socket)
+		n, err := socket.WriteBuffers(c.socket, &pieces)
 		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			return err
 		} else if slow == nil {

@@ -4,7 +4,6 @@ package node
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"log/slog"
 	"slices"
@@ -44,14 +43,13 @@ type Options struct {
 
 // Node is a running broker.
 type Node struct {
-	settings    config.Settings
-	logger      *slog.Logger
-	metrics     *prometheus.Registry
-	cluster     *cluster.Cluster
-	ports       ports
-	memory      *disk.Memory
-	key         clusterKey
-	certificate tls.Certificate // of the gRPC port
+	settings config.Settings
+	logger   *slog.Logger
+	metrics  *prometheus.Registry
+	cluster  *cluster.Cluster
+	ports    ports
+	memory   *disk.Memory
+	key      clusterKey
 
 	closers   []func() error // run last to first
 	closeOnce sync.Once
@@ -74,16 +72,17 @@ func Start(ctx context.Context, settings config.Settings, options Options) (*Nod
 }
 
 func (n *Node) start(ctx context.Context, options Options) (err error) {
-	if n.certificate, err = rocketmq5.Certificate(n.settings.GRPCCertificate, n.settings.GRPCKey); err != nil {
-		return err
-	}
 	if n.key, err = chooseKey(n.keyFiles(), &n.settings); err != nil {
 		return err
 	}
 	if err := n.ports.bind(ctx, &n.settings, options.Rebind); err != nil {
 		return err
 	}
+	if err := n.securePorts(); err != nil {
+		return err
+	}
 	options.Listening(n.ports.listeners)
+	defer n.watchForKeyedPeers(ctx)()
 	b, err := n.openBroker(ctx)
 	if err != nil {
 		return err
@@ -104,7 +103,7 @@ func (n *Node) openBroker(ctx context.Context) (*broker.Broker, error) {
 	var err error
 	n.cluster, err = cluster.Open(ctx, cluster.Options{
 		FS: fs, Dir: n.settings.Data, Logger: n.logger, Async: n.settings.Flush == "async",
-		Listener: n.ports.peer, Address: n.ports.peerAddress(n.settings.Advertise),
+		Listener: n.ports.peer, Secure: n.ports.securePeer, Address: n.ports.peerAddress(n.settings.Advertise),
 		Peers: n.settings.PeerAddresses(), Endpoints: n.ports.endpoints(&n.settings),
 		ReserveBytes: n.settings.DiskReserveBytes, Ballast: n.memory == nil,
 		CopyBytesPerSecond: n.settings.CopyRate, ScrubInterval: n.settings.ScrubInterval,
@@ -142,16 +141,9 @@ func (n *Node) serve(ctx context.Context, b *broker.Broker, version string) erro
 	routing := exchange.New(b, n.logger)
 	n.closers = append(n.closers, func() error { routing.Close(); return nil })
 	n.metrics.MustRegister(routing.Collectors()...)
-	hosts := []string{n.settings.Host}
-	for _, entry := range n.settings.Advertise {
-		hosts = append(hosts, entry.Host)
-	}
-	for _, peer := range n.settings.Peers {
-		hosts = append(hosts, peer.Host)
-	}
 	api, err := admin.Start(admin.Options{
 		Broker: b, Presence: present, Routing: routing, Logger: n.logger, Metrics: n.metrics, Listener: n.ports.http,
-		Hosts: hosts, Profiling: n.settings.Profiling, Version: version,
+		Hosts: n.hosts(), Profiling: n.settings.Profiling, Version: version,
 	})
 	if err != nil {
 		return err
@@ -171,7 +163,7 @@ func (n *Node) serve(ctx context.Context, b *broker.Broker, version string) erro
 	n.closers = append(n.closers, remoting.Close)
 	calls, err := rocketmq5.Start(rocketmq5.Options{
 		Broker: b, Presence: present, Logger: n.logger, Metrics: n.metrics,
-		Listener: n.ports.grpc, Certificate: n.certificate, Advertise: n.settings.Advertise,
+		Listener: n.ports.grpc, Advertise: n.settings.Advertise,
 	})
 	if err != nil {
 		return err

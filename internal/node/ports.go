@@ -22,6 +22,8 @@ type Listener struct{ Protocol, Address string }
 type ports struct {
 	nameServer, grpc, kafka, amqp, http, peer net.Listener
 	lanes                                     []net.Listener
+	// securePeer is nil unless the nodes use TLS with each other.
+	securePeer func(context.Context, net.Conn) (net.Conn, error)
 
 	listeners []Listener
 	sockets   []net.Listener

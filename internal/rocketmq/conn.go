@@ -27,7 +27,7 @@ type conn struct {
 	server    *Server
 	lane      lane
 	port      port
-	socket    *net.TCPConn
+	socket    *socket.Conn
 	session   *broker.Session
 	local     netip.Addr
 	remote    netip.AddrPort
@@ -75,17 +75,12 @@ type conn struct {
 	probe, nudge *time.Timer
 }
 
-func newConn(s *Server, socket net.Conn, port port, l lane) (*conn, error) {
-	tcp, isTCP := socket.(*net.TCPConn)
-	local, hasLocal := socket.LocalAddr().(*net.TCPAddr)
-	remote, hasRemote := socket.RemoteAddr().(*net.TCPAddr)
-	if !isTCP || !hasLocal || !hasRemote {
-		return nil, fmt.Errorf("a %T is not a TCP connection", socket)
-	}
-	raw, err := tcp.SyscallConn()
+func newConn(s *Server, client net.Conn, port port, l lane) (*conn, error) {
+	tcp, err := socket.NewConn(client)
 	if err != nil {
 		return nil, err
 	}
+	local, remote := tcp.LocalAddr().(*net.TCPAddr), tcp.RemoteAddr().(*net.TCPAddr)
 	// Older Java clients, 4.x among them, fail their pending calls at a reset, but after an
 	// orderly close wait out each timeout: 30 s for a pull. This makes even kill -9 reset.
 	_ = tcp.SetLinger(0) // fails only if the client has gone, which the first read shows
@@ -99,8 +94,8 @@ func newConn(s *Server, socket net.Conn, port port, l lane) (*conn, error) {
 		remote:  netip.AddrPortFrom(remote.AddrPort().Addr().Unmap(), remote.AddrPort().Port()),
 	}
 	c.storeHost = s.site.storeHost(l, c.remote.Addr(), c.local)
-	c.in.Init(raw, s.budgets.reads, readBufferBytes)
-	c.out.Init(&s.output, tcp, raw, c.abort)
+	c.in.Init(tcp, s.budgets.reads, readBufferBytes)
+	c.out.Init(&s.output, tcp, c.abort)
 	c.control.workers, c.commits.workers, c.pulls.workers, c.heartbeats.workers = &c.work, &c.work, &c.work, &c.work
 	c.unordered.workers, c.unordered.slots = &c.work, make(chan struct{}, maxSideBySide)
 	return c, nil

@@ -20,7 +20,6 @@ import (
 // conn is a connection as gRPC reads and writes it, with what its calls share.
 type conn struct {
 	net.Conn
-	socket        net.Conn // beneath any TLS
 	server        *Server
 	session       *broker.Session
 	remote, local netip.AddrPort
@@ -40,7 +39,7 @@ type connSet struct {
 }
 
 func (s *Server) admit(socket net.Conn) (*conn, error) {
-	c := &conn{socket: socket, server: s, remote: addressOf(socket.RemoteAddr()), local: addressOf(socket.LocalAddr())}
+	c := &conn{Conn: socket, server: s, remote: addressOf(socket.RemoteAddr()), local: addressOf(socket.LocalAddr())}
 	c.session, c.stall.Evict = s.options.Broker.Session(auth.Principal{Remote: c.remote.String()}), c.evict
 	s.conns.mu.Lock()
 	defer s.conns.mu.Unlock()
@@ -93,7 +92,6 @@ func (c *conn) evict() {
 	_ = c.Close() // nothing more can be done for it
 }
 
-// Close does not wait to take leave in TLS, since the client may not be reading.
 func (c *conn) Close() error {
 	if c.closed.Swap(true) {
 		return nil
@@ -111,7 +109,7 @@ func (c *conn) Close() error {
 	s.budgets.replies.Resumed(&c.stall)
 	s.budgets.replies.Give(c.unwritten)
 	c.unwritten = 0
-	return c.socket.Close()
+	return c.Conn.Close()
 }
 
 // changeUnwritten adds bytes that are about to be written, or takes off those that have been.

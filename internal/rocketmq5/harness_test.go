@@ -37,8 +37,6 @@ func newHarness(t testing.TB, adjust ...func(*limits)) *harness {
 	})
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	ok(t, err)
-	certificate, err := Certificate("", "")
-	ok(t, err)
 	l := defaultLimits
 	l.tick, l.absence, l.leastInvisible = 10*time.Millisecond, 20*time.Millisecond, 10*time.Millisecond
 	for _, change := range adjust {
@@ -46,7 +44,7 @@ func newHarness(t testing.TB, adjust ...func(*limits)) *harness {
 	}
 	s, err := start(Options{
 		Broker: b, Presence: presence.New(), Logger: slog.New(slog.DiscardHandler), Metrics: prometheus.NewRegistry(),
-		Listener: listener, Certificate: certificate,
+		Listener: listener,
 	}, l)
 	ok(t, err)
 	h := &harness{s, t, b.Session(auth.Principal{}), listener.Addr().String()}

@@ -29,7 +29,7 @@ func newMetrics(s *Server) (*metrics, error) {
 		errors: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: prefix + "errors_total", Help: "Calls and their entries that were refused or failed, by status."}, []string{"code"}),
 		dropped: prometheus.NewCounter(prometheus.CounterOpts{
-			Name: prefix + "dropped_connections_total", Help: "Connections closed as stalled, over the limit or for a failed TLS handshake."}),
+			Name: prefix + "dropped_connections_total", Help: "Connections closed as stalled or over the limit."}),
 		clients: prometheus.NewGauge(prometheus.GaugeOpts{
 			Name: prefix + "clients", Help: "Producers and consumers that this node knows."}),
 		receiving: prometheus.NewGauge(prometheus.GaugeOpts{

@@ -7,7 +7,6 @@ package rocketmq5
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -20,6 +19,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
 
 	"github.com/plaitmq/plaitmq/internal/advertise"
@@ -37,9 +37,8 @@ type Options struct {
 	Presence *presence.Registry
 	Logger   *slog.Logger
 	Metrics  prometheus.Registerer
-	// Listener takes TLS and plaintext alike. The server closes it.
-	Listener    net.Listener
-	Certificate tls.Certificate
+	// Listener has seen to TLS. The server closes it.
+	Listener net.Listener
 	// Advertise has the hosts for a client that does not say what it dialled.
 	Advertise advertise.List
 }
@@ -96,7 +95,7 @@ func start(options Options, limits limits) (*Server, error) {
 		return nil, errors.Join(fmt.Errorf("start the RocketMQ gRPC front end: %w", err), options.Listener.Close())
 	}
 	s.grpc = grpc.NewServer(
-		grpc.Creds(newHandshaker(s)), grpc.ConnectionTimeout(limits.transfer), grpc.ForceServerCodecV2(rawCodec{}),
+		grpc.Creds(admitter{insecure.NewCredentials(), s}), grpc.ConnectionTimeout(limits.transfer), grpc.ForceServerCodecV2(rawCodec{}),
 		grpc.NumStreamWorkers(callWorkers), grpc.MaxConcurrentStreams(maxCallsPerConn), grpc.MaxHeaderListSize(maxMetadataBytes),
 		grpc.StaticStreamWindowSize(streamWindow), grpc.StaticConnWindowSize(connectionWindow), grpc.WaitForHandlers(true),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: limits.ping, Timeout: limits.ping}),

@@ -2,8 +2,6 @@ package rocketmq5
 
 import (
 	"bytes"
-	"crypto/tls"
-	"crypto/x509"
 	"encoding/binary"
 	"fmt"
 	"net"
@@ -17,7 +15,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/wrapperspb"
@@ -25,22 +22,6 @@ import (
 	"github.com/plaitmq/plaitmq/internal/broker"
 	pb "github.com/plaitmq/plaitmq/internal/rocketmq5/messagingpb"
 )
-
-func TestOnePortTakesTLSAndPlaintext(t *testing.T) {
-	h := newHarness(t)
-	own, err := x509.ParseCertificate(h.options.Certificate.Certificate[0])
-	ok(t, err)
-	roots := x509.NewCertPool()
-	roots.AddCert(own)
-	secure := h.dial(grpc.WithTransportCredentials(credentials.NewTLS(&tls.Config{RootCAs: roots, ServerName: "localhost"})))
-	h.send(secure, secure.Message("a"))
-	h.receiveOne(h.dial(), "a")
-	for _, security := range []string{securityNone, securityTLS} {
-		if open := valueOf(h.metrics.connections.WithLabelValues(security)); open != 1 {
-			t.Errorf("%v connections have security %s", open, security)
-		}
-	}
-}
 
 func TestARouteEchoesWhatWasDialled(t *testing.T) {
 	h := newHarness(t)

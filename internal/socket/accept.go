@@ -1,5 +1,5 @@
 // Package socket is what the front ends share below their wire formats: accepting clients,
-// and reading and writing within a budget. Of plaitmq it imports only budget.
+// and reading and writing within a budget. Of plaitmq it imports only budget and secure.
 package socket
 
 import (

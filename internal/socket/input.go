@@ -20,7 +20,7 @@ type Input struct {
 	// Reads counts signs of life, for any goroutine.
 	Reads atomic.Uint64
 
-	raw    syscall.RawConn
+	conn   *Conn
 	budget *budget.Pool
 	size   int
 	read   func(fd uintptr) bool // readNow, bound once
@@ -29,13 +29,13 @@ type Input struct {
 }
 
 // Init sets the size of a full buffer, which is a power of two.
-func (in *Input) Init(raw syscall.RawConn, pool *budget.Pool, size int) {
-	in.raw, in.budget, in.size, in.read = raw, pool, size, in.readNow
+func (in *Input) Init(conn *Conn, pool *budget.Pool, size int) {
+	in.conn, in.budget, in.size, in.read = conn, pool, size, in.readNow
 }
 
 // Fill waits for more bytes. There must be room for some.
 func (in *Input) Fill() error {
-	if err := in.raw.Read(in.read); err != nil {
+	if err := in.conn.raw.Read(in.read); err != nil {
 		return err
 	}
 	in.Reads.Add(1)
@@ -68,7 +68,7 @@ func (in *Input) readNow(fd uintptr) (done bool) {
 		in.Data = make([]byte, 0, smallReadBytes)
 	}
 	for {
-		n, err := syscall.Read(int(fd), in.Data[len(in.Data):cap(in.Data)])
+		n, err := in.conn.read(int(fd), in.Data[len(in.Data):cap(in.Data)])
 		switch {
 		case n > 0:
 			in.Data = in.Data[:len(in.Data)+n]

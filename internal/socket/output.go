@@ -3,10 +3,8 @@ package socket
 import (
 	"context"
 	"errors"
-	"net"
 	"os"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/plaitmq/plaitmq/internal/budget"
@@ -36,8 +34,7 @@ type OutputRules struct {
 // Those who make replies bound the backlog by calling WaitBelow first.
 type Output struct {
 	rules *OutputRules
-	conn  net.Conn
-	raw   syscall.RawConn
+	conn  *Conn
 	abort func(cause error)
 	try   func(fd uintptr) bool // writeNow, bound once
 
@@ -54,8 +51,8 @@ type Output struct {
 }
 
 // Init takes an abort that closes both the output and the socket, and does not block.
-func (o *Output) Init(rules *OutputRules, conn net.Conn, raw syscall.RawConn, abort func(cause error)) {
-	o.rules, o.conn, o.raw, o.abort, o.try, o.changed.L = rules, conn, raw, abort, o.writeNow, &o.mu
+func (o *Output) Init(rules *OutputRules, conn *Conn, abort func(cause error)) {
+	o.rules, o.conn, o.abort, o.try, o.changed.L = rules, conn, abort, o.writeNow, &o.mu
 }
 
 // Write sends frames, which it borrows, from the caller's goroutine if it can.
@@ -94,13 +91,13 @@ func (o *Output) enqueue(frames []byte) {
 // tryWrite returns what the socket did not take. An error shows again in writeSlowly.
 func (o *Output) tryWrite(data []byte) (rest []byte) {
 	o.trying = data
-	_ = o.raw.Write(o.try)
+	_ = o.conn.raw.Write(o.try)
 	rest, o.trying = o.trying, nil
 	return rest
 }
 
 func (o *Output) writeNow(fd uintptr) (done bool) {
-	if n, _ := syscall.Write(int(fd), o.trying); n > 0 {
+	if n, _ := o.conn.write(int(fd), o.trying); n > 0 {
 		o.trying = o.trying[n:]
 	}
 	return true

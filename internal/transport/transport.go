@@ -35,10 +35,14 @@ const (
 // ErrStranger means that the other node belongs to another cluster, or to none yet.
 var ErrStranger = errors.New("the node is not of this cluster")
 
+// Securer shakes hands on a new connection, and closes it if that fails.
+type Securer func(context.Context, net.Conn) (net.Conn, error)
+
 // Transport is one node's server, and its connections to the others.
 type Transport struct {
 	server  *grpc.Server
 	local   net.Addr
+	secure  Securer
 	cluster atomic.Uint64
 	served  sync.WaitGroup
 
@@ -52,9 +56,9 @@ type handler struct {
 	open  bool
 }
 
-// New serves a listener, which it closes in Close.
-func New(listener net.Listener) *Transport {
-	t := &Transport{handlers: map[string]handler{}, clients: map[string]*grpc.ClientConn{}}
+// New serves a listener, which it closes in Close. secure is nil unless the listener does the same.
+func New(listener net.Listener, secure Securer) *Transport {
+	t := &Transport{secure: secure, handlers: map[string]handler{}, clients: map[string]*grpc.ClientConn{}}
 	// Connections leave from the address that the node listens on, so that a
 	// firewall between two nodes sees them as theirs.
 	if address, ok := listener.Addr().(*net.TCPAddr); ok && !address.IP.IsUnspecified() {
@@ -123,7 +127,11 @@ func (t *Transport) client(address string) (*grpc.ClientConn, error) {
 	client, err := grpc.NewClient("passthrough:///"+address,
 		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithDisableRetry(),
 		grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
-			return (&net.Dialer{LocalAddr: t.local}).DialContext(ctx, "tcp", address)
+			conn, err := (&net.Dialer{LocalAddr: t.local}).DialContext(ctx, "tcp", address)
+			if err != nil || t.secure == nil {
+				return conn, err
+			}
+			return t.secure(ctx, conn)
 		}),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.5, Jitter: 0.2, MaxDelay: 250 * time.Millisecond},

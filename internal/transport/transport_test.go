@@ -27,7 +27,7 @@ func listen(t testing.TB) net.Listener {
 
 func start(t testing.TB, cluster uint64) (*Transport, string) {
 	listener := listen(t)
-	transport := New(listener)
+	transport := New(listener, nil)
 	transport.SetCluster(cluster)
 	t.Cleanup(transport.Close)
 	return transport, listener.Addr().String()

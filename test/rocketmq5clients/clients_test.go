@@ -40,7 +40,7 @@ func TestJava(t *testing.T) {
 func TestScripts(t *testing.T) {
 	t.Parallel()
 	certificate, key := newCertificate(t)
-	flags := append([]string{"--grpc-tls-cert", certificate, "--grpc-tls-key", key}, quickChecks...)
+	flags := append([]string{"--tls-cert", certificate, "--tls-key", key}, quickChecks...)
 	layouts := map[string][]*plaittest.Node{
 		"single":  {plaittest.Start(t, flags...)},
 		"cluster": plaittest.StartCluster(t, func(string) []string { return flags }),

@@ -69,7 +69,7 @@ func Sizes(prefix []byte) (headerEnd, frameEnd int, err error) {
 	length, header := int64(be.Uint32(prefix))+4, int64(be.Uint32(prefix[4:])&0xffffff)
 	switch {
 	case Format(prefix[4]) > Binary:
-		return 0, 0, fmt.Errorf("%w: it starts with %q; this port speaks RocketMQ remoting without TLS",
+		return 0, 0, fmt.Errorf("%w: it starts with %q; this port speaks RocketMQ remoting, and no TLS under --tls off",
 			ErrMalformed, prefix[:PrefixBytes])
 	case length > MaxFrameBytes:
 		return 0, 0, fmt.Errorf("%w: %d bytes, limit %d", ErrMalformed, length, MaxFrameBytes)

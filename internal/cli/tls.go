@@ -1,0 +1,46 @@
+package cli
+
+import (
+	"cmp"
+	"crypto/tls"
+	"net/url"
+	"os"
+
+	"github.com/spf13/pflag"
+
+	"github.com/plaitmq/plaitmq/internal/config"
+	"github.com/plaitmq/plaitmq/internal/dial"
+)
+
+// trust is how a client command reaches brokers with TLS.
+type trust struct {
+	caFile string
+	tls    *tls.Config // nil for the system's roots
+	scheme string      // of the broker that was named
+}
+
+func (t *trust) addCAFlag(flags *pflag.FlagSet) {
+	flags.StringVar(&t.caFile, "ca", "", "PEM `FILE` of the CA to trust; with it, a server without http:// is reached by TLS (default $"+config.CAVariable+")")
+}
+
+func (t *trust) loadCA() (err error) {
+	origin := "flag --ca"
+	if t.caFile == "" {
+		origin, t.caFile = "environment variable "+config.CAVariable, os.Getenv(config.CAVariable)
+	}
+	if t.caFile == "" {
+		return nil
+	} else if t.tls, err = dial.Trust(nil, t.caFile); err != nil {
+		return usagef("%s: %w", origin, err)
+	}
+	return nil
+}
+
+// urlOf gives an address without a scheme that of the broker that was named, so that other nodes are reached alike.
+func (t *trust) urlOf(address string) (*url.URL, error) {
+	scheme := "http"
+	if t.tls != nil {
+		scheme = "https"
+	}
+	return serverURL(address, cmp.Or(t.scheme, scheme))
+}
