@@ -65,6 +65,8 @@ func (p *program) rootCommand() *cobra.Command {
 		root.AddCommand(p.asClient(command))
 	}
 	root.AddCommand(p.asClient(p.backupCommand()), p.restoreCommand(), p.verifyCommand(), p.outboxCommand(), p.inboxCommand())
+	root.AddCommand(p.completionCommand())
+	p.addCompletions(root)
 	root.Version = version()
 	root.SetVersionTemplate("plaitmq {{.Version}}\n")
 	root.SilenceErrors, root.SilenceUsage = true, true

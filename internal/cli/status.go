@@ -12,8 +12,14 @@ import (
 	pb "github.com/plaitmq/plaitmq/api/plaitmq/v1"
 )
 
-// version is what the Go toolchain stamped: a tag, or a commit's pseudo-version.
+// stampedVersion is set by the linker in a package's build.
+var stampedVersion string
+
+// version is otherwise what the Go toolchain stamped: a tag, or a commit's pseudo-version.
 func version() string {
+	if stampedVersion != "" {
+		return stampedVersion
+	}
 	if build, ok := debug.ReadBuildInfo(); ok && build.Main.Version != "" && build.Main.Version != "(devel)" {
 		return build.Main.Version
 	}
