@@ -17,7 +17,7 @@ import (
 const completionTimeout = 2 * time.Second
 
 // A name from the broker goes to a shell, which must find nothing in it to expand.
-var shellWord = regexp.MustCompile(`^[\w%.][\w%.-]*$`)
+var completable = regexp.MustCompile(`^[\w%.][\w%.-]*$`)
 
 func (p *program) completionCommand() *cobra.Command {
 	shells := []string{"bash", "zsh", "fish"}
@@ -79,7 +79,7 @@ func (p *program) complete(command *cobra.Command, placeholder, typed string) ([
 		})
 	}
 	return slices.DeleteFunc(words, func(word string) bool {
-		return !strings.HasPrefix(word, typed) || !shellWord.MatchString(word)
+		return !strings.HasPrefix(word, typed) || !completable.MatchString(word)
 	}), cobra.ShellCompDirectiveNoFileComp
 }
 

@@ -66,7 +66,9 @@ type ListNodesResponse struct {
 	Self  uint32 `protobuf:"varint,2,opt,name=self,proto3" json:"self,omitempty"`
 	Ready bool   `protobuf:"varint,3,opt,name=ready,proto3" json:"ready,omitempty"`
 	// HOST:PORT by number.
-	Addresses     map[uint32]string `protobuf:"bytes,4,rep,name=addresses,proto3" json:"addresses,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Addresses map[uint32]string `protobuf:"bytes,4,rep,name=addresses,proto3" json:"addresses,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Whether this call reached the node by TLS. It did not if a proxy took TLS off.
+	Tls           bool `protobuf:"varint,5,opt,name=tls,proto3" json:"tls,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -127,6 +129,13 @@ func (x *ListNodesResponse) GetAddresses() map[uint32]string {
 		return x.Addresses
 	}
 	return nil
+}
+
+func (x *ListNodesResponse) GetTls() bool {
+	if x != nil {
+		return x.Tls
+	}
+	return false
 }
 
 type GetStatusRequest struct {
@@ -508,12 +517,13 @@ const file_plaitmq_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"\x15plaitmq/v1/node.proto\x12\n" +
 	"plaitmq.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15plaitmq/v1/disk.proto\"\x12\n" +
-	"\x10ListNodesRequest\"\xe1\x01\n" +
+	"\x10ListNodesRequest\"\xf3\x01\n" +
 	"\x11ListNodesResponse\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\x06R\acluster\x12\x12\n" +
 	"\x04self\x18\x02 \x01(\rR\x04self\x12\x14\n" +
 	"\x05ready\x18\x03 \x01(\bR\x05ready\x12J\n" +
-	"\taddresses\x18\x04 \x03(\v2,.plaitmq.v1.ListNodesResponse.AddressesEntryR\taddresses\x1a<\n" +
+	"\taddresses\x18\x04 \x03(\v2,.plaitmq.v1.ListNodesResponse.AddressesEntryR\taddresses\x12\x10\n" +
+	"\x03tls\x18\x05 \x01(\bR\x03tls\x1a<\n" +
 	"\x0eAddressesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\rR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\",\n" +
