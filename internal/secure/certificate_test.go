@@ -23,7 +23,7 @@ func TestTheAuthorityIsFixed(t *testing.T) {
 	if !bytes.Equal(a.PEM(), must(NewAuthority(secret.Key{})).PEM()) {
 		t.Error("one key gave two certificates")
 	}
-	if got := fmt.Sprintf("%x", sha256.Sum256(slices.Concat(a.certificate.RawSubject, a.certificate.RawSubjectPublicKeyInfo, a.certificate.SubjectKeyId))); got != "@CA@" {
+	if got := fmt.Sprintf("%x", sha256.Sum256(slices.Concat(a.certificate.RawSubject, a.certificate.RawSubjectPublicKeyInfo, a.certificate.SubjectKeyId))); got != "224d264631a6a784932b994e7b5516ad87aa794a91b3ca041e18e99907e6ba76" {
 		t.Errorf("got %s", got)
 	}
 }
