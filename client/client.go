@@ -32,6 +32,8 @@ type Options struct {
 	CAFile string
 	// TLS, unless nil, has other settings for TLS. An empty one trusts what the system does.
 	TLS *tls.Config
+	// User and Password, or else Token, log in to a broker that requires it.
+	User, Password, Token string
 	// Name is what the broker's rate limits know the client by. Without one, that is its IP address.
 	Name string
 	// Logger hears of nodes that fail and return. It defaults to slog.Default().
@@ -71,6 +73,8 @@ func New(options Options) (*Client, error) {
 		return nil, err
 	}
 	if c.nodes, err = newNodes(options.Nodes, options.Name, c.logger, trusted); err != nil {
+		return nil, err
+	} else if c.nodes.transport.authorization, err = options.authorization(); err != nil {
 		return nil, err
 	}
 	c.lifetime, c.end = context.WithCancel(context.Background())

@@ -19,7 +19,9 @@ var (
 	ErrTooLarge = errors.New("too large")
 	// ErrNotFound means that there is no such topic, group, timer or transaction.
 	ErrNotFound = errors.New("not found")
-	// ErrDenied means that the topic's or the group's settings forbid it.
+	// ErrLogin means that the password or token is missing, wrong or no longer valid. Such an error is also an ErrDenied.
+	ErrLogin = fmt.Errorf("%w: login failed", ErrDenied)
+	// ErrDenied means that the user lacks a grant, or that the topic's or the group's settings forbid it.
 	ErrDenied = errors.New("denied")
 	// ErrTooLate means that a timer has fired, the opposite verdict came first, or a stamp is stale.
 	ErrTooLate = errors.New("too late")
@@ -35,7 +37,7 @@ var (
 
 var kinds = map[connect.Code]error{
 	connect.CodeInvalidArgument: ErrInvalid, connect.CodeUnimplemented: ErrInvalid, connect.CodeNotFound: ErrNotFound,
-	connect.CodePermissionDenied: ErrDenied, connect.CodeUnauthenticated: ErrDenied, connect.CodeFailedPrecondition: ErrTooLate,
+	connect.CodePermissionDenied: ErrDenied, connect.CodeUnauthenticated: ErrLogin, connect.CodeFailedPrecondition: ErrTooLate,
 	connect.CodeResourceExhausted: ErrFull,
 }
 

@@ -110,20 +110,28 @@ func (n *node) abandon() {
 // transport uses no proxy and follows no redirect, so messages go only to the cluster.
 type transport struct {
 	http.Transport
-	name string
+	name, authorization string
 }
 
 func newTransport(name string) *transport {
 	return &transport{http.Transport{
 		DialContext: (&net.Dialer{Timeout: dialTimeout}).DialContext, DisableCompression: true,
 		MaxIdleConnsPerHost: 64, IdleConnTimeout: idleTimeout, WriteBufferSize: 32 << 10,
-	}, name}
+	}, name, ""}
 }
 
-func (t *transport) Do(request *http.Request) (*http.Response, error) {
+// identify says who is calling.
+func (t *transport) identify(request *http.Request) {
 	if t.name != "" {
 		request.Header.Set(api.ClientHeader, t.name)
 	}
+	if t.authorization != "" {
+		request.Header.Set("Authorization", t.authorization)
+	}
+}
+
+func (t *transport) Do(request *http.Request) (*http.Response, error) {
+	t.identify(request)
 	response, err := t.RoundTrip(request)
 	if err != nil || response.StatusCode != http.StatusForbidden || !strings.HasPrefix(response.Header.Get("Content-Type"), "text/plain") {
 		return response, err

@@ -15,7 +15,6 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/plaitmq/plaitmq/api"
 	pb "github.com/plaitmq/plaitmq/api/plaitmq/v1"
 	"github.com/plaitmq/plaitmq/internal/pipe"
 )
@@ -77,14 +76,19 @@ func (ps *pipes) send(ctx context.Context, base string, request *pb.SendRequest)
 	if err = p.write(frame); err == nil {
 		err = pipe.ReadFrame(p.from, &p.answer, maxAnswerBytes)
 	}
-	if open := stop(); err != nil {
+	open := stop()
+	if err != nil {
 		p.close()
 		ps.closeIdle(0) // they are likely to be broken too
 		return nil, connect.NewError(connect.CodeUnknown, errors.Join(ctx.Err(), err))
-	} else if open {
-		defer ps.put(p)
 	}
-	return pipe.ParseAnswer(p.answer.Bytes())
+	response, err := pipe.ParseAnswer(p.answer.Bytes())
+	if connect.CodeOf(err) == connect.CodeUnauthenticated { // the broker closes it too
+		p.close()
+	} else if open {
+		ps.put(p)
+	}
+	return response, err
 }
 
 func (ps *pipes) open(ctx context.Context, base string) (*sendPipe, error) {
@@ -92,7 +96,8 @@ func (ps *pipes) open(ctx context.Context, base string) (*sendPipe, error) {
 	if err != nil {
 		return nil, err
 	}
-	request.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {pipe.Protocol}, api.ClientHeader: {ps.transport.name}}
+	request.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {pipe.Protocol}}
+	ps.transport.identify(request)
 	dial, usualPort := ps.transport.DialContext, "80"
 	if request.URL.Scheme == "https" {
 		dial, usualPort = ps.transport.DialTLSContext, "443"
@@ -115,7 +120,7 @@ func (ps *pipes) open(ctx context.Context, base string) (*sendPipe, error) {
 	} else if p.close(); err != nil {
 		return nil, err
 	}
-	ps.refused.Store(response.StatusCode < http.StatusInternalServerError)
+	ps.refused.Store(response.StatusCode < http.StatusInternalServerError && response.StatusCode != http.StatusUnauthorized)
 	return nil, errNoUpgrade
 }
 

@@ -79,7 +79,8 @@ func (b *Broker) Address() string { return b.addresses["http"] }
 // KafkaAddress is the HOST:PORT to give a Kafka client as its bootstrap server.
 func (b *Broker) KafkaAddress() string { return b.addresses["kafka"] }
 
-// AMQPAddress is the HOST:PORT for an AMQP client, which logs in as guest with the password guest.
+// AMQPAddress is the HOST:PORT for an AMQP client, which logs in as guest with the password guest
+// unless the broker requires a login.
 func (b *Broker) AMQPAddress() string { return b.addresses["amqp"] }
 
 // NameServerAddress is the HOST:PORT to give a RocketMQ remoting client.

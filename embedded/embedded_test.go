@@ -205,7 +205,8 @@ func TestWrongOptionsAreRefusedByName(t *testing.T) {
 	for want, options := range map[string]Options{
 		"did you mean retention?":   {Settings: map[string]string{"retension": "1h"}},
 		"use the field Dir":         {Settings: map[string]string{"data": "here"}},
-		"is not a loopback address": {Settings: map[string]string{"host": "0.0.0.0"}},
+		"is not a loopback address": {Settings: map[string]string{"host": "0.0.0.0", "auth": "off"}},
+		"needs an AdminPassword":    {Settings: map[string]string{"auth": "on"}},
 		"at least 32 MiB":           {MemoryBytes: 1 << 20},
 		"one or the other":          {MemoryBytes: 64 << 20, Dir: t.TempDir()},
 	} {
@@ -241,4 +242,14 @@ func BenchmarkStart(b *testing.B) {
 			b.ReportMetric(closing.Seconds()*1e3/float64(b.N), "close-ms")
 		})
 	}
+}
+
+func TestAnAdminPasswordRequiresALogin(t *testing.T) {
+	b := StartTestWith(t, Options{AdminPassword: plaittest.AdminPassword, Logger: quiet})
+	check(t, b.Restart(t.Context()))
+	if err := send(t, b, "orders", nil); connect.CodeOf(err) != connect.CodeUnauthenticated {
+		t.Fatalf("a send as nobody: %v", err)
+	}
+	_, err := api.NewUserServiceClient(plaittest.WebAs("admin", plaittest.AdminPassword), "http://"+b.Address()).ListUsers(t.Context(), &pb.ListUsersRequest{})
+	check(t, err)
 }

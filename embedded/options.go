@@ -33,6 +33,8 @@ type Options struct {
 	// Settings are the flags of `plaitmq serve` without their dashes, as in {"kafka-port": "9092", "retention": "1h"}.
 	// Neither the environment nor a config file is read.
 	Settings map[string]string
+	// AdminPassword, unless empty, makes the broker require a login, and is the first password of user admin.
+	AdminPassword string
 	// Logger is slog.Default() if it is nil.
 	Logger *slog.Logger
 }
@@ -58,10 +60,16 @@ func (o Options) settings() (config.Settings, error) {
 		// Space comes back a file at a time.
 		flags["segment-size"] = strconv.FormatInt(min(o.memoryBytes()/32, config.Default().SegmentBytes), 10)
 	}
+	if o.AdminPassword != "" {
+		flags["auth"] = config.AuthOn
+	}
 	maps.Copy(flags, o.Settings)
 	settings, err := config.Load(config.Sources{Flags: flags})
 	if err != nil {
 		return settings, fmt.Errorf("embedded.Options: %w", err)
+	}
+	if settings.AdminPassword = config.Secret(o.AdminPassword); o.Dir == "" && settings.RequiresLogin() && o.AdminPassword+settings.AdminPasswordFile == "" {
+		return settings, errors.New("embedded.Options: a broker in memory that requires a login needs an AdminPassword")
 	}
 	return settings, nil
 }

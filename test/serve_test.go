@@ -44,7 +44,7 @@ func TestASecondProcessOnOneDataDirectoryIsRefused(t *testing.T) {
 	equalLists(t, "bodies", bodiesOf(readTopic(t, node, "orders")), []string{"before", "after"})
 }
 
-func TestAHostOtherThanLoopbackNeedsInsecure(t *testing.T) {
+func TestAnOpenHostOtherThanLoopbackNeedsInsecure(t *testing.T) {
 	t.Parallel()
 	// The test holds the port, so a node that tried to listen would fail differently, and expose nothing.
 	held, err := net.Listen("tcp", "127.0.0.1:0")
@@ -54,7 +54,7 @@ func TestAHostOtherThanLoopbackNeedsInsecure(t *testing.T) {
 	check(t, err)
 
 	data := filepath.Join(t.TempDir(), "data")
-	expectRefusedStart(t, plaittest.Run(t, "serve", "--data", data, "--host", "0.0.0.0",
+	expectRefusedStart(t, plaittest.Run(t, "serve", "--data", data, "--host", "0.0.0.0", "--auth", "off",
 		"--nameserver-port", port, "--rocketmq-port", "0", "--http-port", "0", "--peer-port", "0", "--kafka-port", "0", "--amqp-port", "0", "--grpc-port", "0"), 2, "--insecure")
 	if _, err := os.Stat(data); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("the refused node touched its data directory: %v", err)

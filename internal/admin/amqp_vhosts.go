@@ -76,6 +76,11 @@ func (s *service) DeclareVirtualHost(ctx context.Context, request *pb.VirtualHos
 }
 
 func (s *service) DeleteVirtualHost(ctx context.Context, request *pb.VirtualHostRequest) (*pb.DeleteVirtualHostResponse, error) {
+	if session := sessionOf(ctx); !request.GetPreview() { // or one that it may not see would pass for absent
+		if err := session.May(auth.Administer, auth.Cluster); err != nil {
+			return nil, session.Audited(err, "virtual host deleted", "vhost", request.GetName())
+		}
+	}
 	if request.GetName() == exchange.DefaultVirtualHost {
 		return nil, invalid("the virtual host %q cannot be deleted", request.GetName())
 	}

@@ -109,10 +109,16 @@ func (p sendPipe) serveOne(ctx context.Context, conn net.Conn, from *bufio.Reade
 		c.memory.Stalled(&c.stall)
 		_, err = conn.Write(answer)
 	}
-	return errors.Join(readErr, err, c.session.LoggedIn())
+	if failure != nil && failure.Code() == connect.CodeUnauthenticated {
+		return failure
+	}
+	return errors.Join(readErr, err)
 }
 
 func (p sendPipe) sendFrame(ctx context.Context, frame []byte) (*pb.SendResponse, error) {
+	if err := sessionOf(ctx).LoggedIn(); err != nil {
+		return nil, err
+	}
 	request, err := pipe.ParseRequest(frame, binaryCodec{}.Unmarshal)
 	if err != nil {
 		return nil, invalid("%v", err)

@@ -216,7 +216,9 @@ func (s *Session) putTopic(ctx context.Context, spec TopicSpec, old *catalog.Top
 // TopicForSend looks a topic up, and creates it for one who may write to it, if that is allowed. queues may be 0.
 func (s *Session) TopicForSend(ctx context.Context, name string, queues int) (*catalog.Topic, error) {
 	topic, err := s.Topic(name)
-	if !errors.Is(err, ErrNoTopic) || !s.b.opts.AutoCreateTopics || IsQueueTopic(name) {
+	if errors.Is(err, ErrDenied) { // with the remedy that a sender needs
+		return nil, cmp.Or(s.May(auth.Write, auth.Topic(name)), err)
+	} else if !errors.Is(err, ErrNoTopic) || !s.b.opts.AutoCreateTopics || IsQueueTopic(name) {
 		return topic, err
 	}
 	if !s.allows(auth.Write|auth.Manage, auth.Topic(name)) {

@@ -40,6 +40,7 @@ type client struct {
 	deadLetters  plaitmqv1connect.DeadLetterServiceClient
 	limits       plaitmqv1connect.LimitServiceClient
 	amqp         plaitmqv1connect.AmqpServiceClient
+	users        plaitmqv1connect.UserServiceClient
 
 	peer peer
 }
@@ -73,7 +74,7 @@ func serverURL(address, scheme string) (*url.URL, error) {
 }
 
 func (p *program) newClient(base *url.URL) client {
-	transport, peer := &directTransport{http.Transport{MaxIdleConnsPerHost: declaresAtOnce}}, peer{base.Host, p.timeout}
+	transport, peer := &directTransport{http.Transport{MaxIdleConnsPerHost: declaresAtOnce}, p.login.header()}, peer{base.Host, p.timeout}
 	transport.DialTLSContext = dial.TLS(new(net.Dialer), p.tls)
 	options := connect.WithClientOptions(
 		connect.WithReadMaxBytes(maxAnswerBytes),
@@ -93,6 +94,7 @@ func (p *program) newClient(base *url.URL) client {
 		deadLetters:  plaitmqv1connect.NewDeadLetterServiceClient(transport, base.String(), options),
 		limits:       plaitmqv1connect.NewLimitServiceClient(transport, base.String(), options),
 		amqp:         plaitmqv1connect.NewAmqpServiceClient(transport, base.String(), options),
+		users:        plaitmqv1connect.NewUserServiceClient(transport, base.String(), options),
 
 		peer: peer,
 	}
@@ -100,9 +102,15 @@ func (p *program) newClient(base *url.URL) client {
 
 // directTransport uses no proxy and follows no redirect, so messages go only to
 // the address that the user gave.
-type directTransport struct{ http.Transport }
+type directTransport struct {
+	http.Transport
+	authorization string
+}
 
 func (t *directTransport) Do(request *http.Request) (*http.Response, error) {
+	if t.authorization != "" {
+		request.Header.Set("Authorization", t.authorization)
+	}
 	response, err := t.RoundTrip(request)
 	if err != nil || response.StatusCode != http.StatusForbidden || !strings.HasPrefix(response.Header.Get("Content-Type"), "text/plain") {
 		return response, err

@@ -36,9 +36,9 @@ var exitCodes = [...]struct {
 	exitFailed:      {meaning: "Any other failure, such as a port in use, an unreadable file or damaged data."},
 	exitUsage:       {"A wrong command, flag, setting or value, or a destructive command without `--yes`.", []connect.Code{connect.CodeInvalidArgument}},
 	exitUnavailable: {"No broker answers, or it cannot serve now. The failed call changed nothing and can be repeated.", []connect.Code{connect.CodeUnavailable}},
-	exitNotFound:    {"No such topic, queue, group, virtual host, exchange, binding, message, timer, transaction or node.", []connect.Code{connect.CodeNotFound}},
-	exitExists:      {"The topic or group already exists.", []connect.Code{connect.CodeAlreadyExists}},
-	exitRefused:     {"Refused: not permitted, paused, already delivered or decided, declared otherwise before, too large, over a rate limit, the disk or a queue is full, or unsafe for the cluster.", []connect.Code{connect.CodePermissionDenied, connect.CodeResourceExhausted, connect.CodeFailedPrecondition}},
+	exitNotFound:    {"No such topic, queue, group, virtual host, exchange, binding, message, timer, transaction, node, user, grant or token.", []connect.Code{connect.CodeNotFound}},
+	exitExists:      {"The topic, group or user already exists.", []connect.Code{connect.CodeAlreadyExists}},
+	exitRefused:     {"Refused: not logged in, not permitted, paused, already delivered or decided, declared otherwise before, too large, over a rate limit, the disk or a queue is full, or unsafe for the cluster.", []connect.Code{connect.CodeUnauthenticated, connect.CodePermissionDenied, connect.CodeResourceExhausted, connect.CodeFailedPrecondition}},
 	exitUnknown:     {"The outcome is unknown: the change may have been made.", []connect.Code{connect.CodeUnknown, connect.CodeDeadlineExceeded}},
 	exitUnhealthy:   {meaning: "The cluster is not healthy, or a move has begun whose end cannot be confirmed."},
 	exitPartial:     {meaning: "Only a part of the change was made; the output says which."},
@@ -67,7 +67,11 @@ func exitCode(err error) int {
 // explain drops the name of the Connect code, which the exit code already tells.
 func explain(err error) string {
 	if failure, ok := errors.AsType[*connect.Error](err); ok {
-		return strings.Replace(err.Error(), failure.Error(), failure.Message(), 1)
+		text := strings.Replace(err.Error(), failure.Error(), failure.Message(), 1)
+		if failure.Code() == connect.CodeUnauthenticated {
+			text += "\n" + howToLogIn
+		}
+		return text
 	}
 	return err.Error()
 }

@@ -16,16 +16,16 @@ import (
 )
 
 func (p *program) limitCommand() *cobra.Command {
-	return parent("limit", "Limit how fast a topic or a client sends and reads", p.setLimitCommand(), p.listLimitsCommand(), p.removeLimitCommand())
+	return parent("limit", "Limit how fast a topic, a client or a user sends and reads", p.setLimitCommand(), p.listLimitsCommand(), p.removeLimitCommand())
 }
 
 func (p *program) setLimitCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "set topic|client NAME", Short: "Set rates, and keep those that are not given", Args: arguments(2, 2),
+		Use: "set topic|client|user NAME", Short: "Set rates, and keep those that are not given", Args: arguments(2, 2),
 		Long: `Set rates per second, for the cluster as a whole, and keep those that are not given. 0 removes one.
 
 A client's name is its client.id in Kafka, and its producer or consumer group in RocketMQ.
-The client '*' stands for each client that has no such rate of its own.`,
+The client or user '*' stands for each one that has no such rate of its own.`,
 		Example: "  plaitmq limit set topic logs --send 10MiB --read 50MiB\n  plaitmq limit set client '*' --send-messages 5000",
 	}
 	var send, read int64
@@ -53,7 +53,7 @@ The client '*' stands for each client that has no such rate of its own.`,
 }
 
 func (p *program) removeLimitCommand() *cobra.Command {
-	command := &cobra.Command{Use: "remove topic|client NAME", Short: "Remove all rates of a topic or a client", Args: arguments(2, 2)}
+	command := &cobra.Command{Use: "remove topic|client|user NAME", Short: "Remove all rates of a topic, a client or a user", Args: arguments(2, 2)}
 	agreed := askPreview(command)
 	command.RunE = func(command *cobra.Command, args []string) error {
 		response, err := p.limits.RemoveLimit(command.Context(), &pb.RemoveLimitRequest{Kind: args[0], Name: args[1], Preview: !agreed.given()})

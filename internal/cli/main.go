@@ -27,6 +27,7 @@ type program struct {
 	timeout time.Duration
 	json    bool
 	vhost   string
+	login   credentials
 	client
 	trust
 }
@@ -61,6 +62,7 @@ func (p *program) rootCommand() *cobra.Command {
 		p.topicCommand(), p.groupCommand(), p.sendCommand(), p.consumeCommand(), p.queryCommand(), p.statusCommand(), p.diskCommand(),
 		p.timerCommand(), p.txnCommand(), p.dlqCommand(), p.limitCommand(), p.nodeCommand(), p.clusterCommand(),
 		p.vhostCommand(), p.exchangeCommand(), p.queueCommand(), p.bindingCommand(), p.importCommand(),
+		p.userCommand(), p.tokenCommand(), p.whoAmICommand(), p.auditCommand(),
 	} {
 		root.AddCommand(p.asClient(command))
 	}
@@ -81,6 +83,7 @@ func (p *program) asClient(command *cobra.Command) *cobra.Command {
 	flags.StringVarP(&p.server, "server", "s", "",
 		fmt.Sprintf("`HOST:PORT` of the broker's HTTP port (default $%s, or %s)", config.ServerVariable, defaultServer()))
 	p.addCAFlag(flags)
+	addLoginFlags(command)
 	flags.Var(config.Duration(&p.timeout, time.Millisecond), "timeout", "how long to wait for each answer of the broker")
 	flags.BoolVar(&p.json, "json", false, "print JSON, one value to a line")
 	command.PersistentPreRunE = func(command *cobra.Command, _ []string) error {
@@ -94,6 +97,9 @@ func (p *program) asClient(command *cobra.Command) *cobra.Command {
 		base, err := p.urlOf(address)
 		if err != nil {
 			return usagef("%s: %w", origin, err)
+		}
+		if p.login, err = p.credentials(command); err != nil {
+			return err
 		}
 		p.client, p.scheme = p.newClient(base), base.Scheme
 		return nil

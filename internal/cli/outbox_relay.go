@@ -33,6 +33,7 @@ or the broker. Several may run: one works, and another takes over when that one 
 	flags.StringVarP(&p.server, "server", "s", "",
 		fmt.Sprintf("`HOST:PORT` of a node's HTTP port, or several with commas (default $%s, or %s)", config.ServerVariable, defaultServer()))
 	p.addCAFlag(flags)
+	addLoginFlags(command)
 	flags.Var(config.Duration(&relay.Poll, time.Millisecond), "poll", "how often to look for rows while there are none")
 	metrics := flags.String("metrics", "", "serve Prometheus's /metrics at `HOST:PORT`")
 	flags.Var(config.Choice(&settings.LogFormat, "text", "json"), "log-format", "the form of the log")
@@ -69,7 +70,11 @@ func (p *program) newSDK(command *cobra.Command, options sdk.Options) (*sdk.Clie
 	if err := p.loadCA(); err != nil {
 		return nil, err
 	}
-	options.CAFile = p.caFile
+	login, err := p.credentials(command)
+	if err != nil {
+		return nil, err
+	}
+	options.CAFile, options.User, options.Password, options.Token = p.caFile, login.user, login.password, login.token
 	for address := range strings.SplitSeq(addresses, ",") {
 		base, err := p.urlOf(address)
 		if err != nil {

@@ -34,6 +34,7 @@ func CheckEnvironment(environment []string) error {
 func readEnvironment(environment []string) (map[string]string, error) {
 	known := []string{ConfigVariable, ServerVariable, DatabaseVariable}
 	known = append(known, KeyVariable, CAVariable)
+	known = append(known, AdminPasswordVariable, UserVariable, PasswordVariable, TokenVariable)
 	for _, name := range names() {
 		known = append(known, variable(name))
 	}

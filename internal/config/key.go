@@ -28,7 +28,7 @@ func (s *Settings) GivenKey() (secret.Key, error) {
 
 // GuardsPeers reports whether other nodes must prove that they have the cluster key.
 func (s *Settings) GuardsPeers() bool {
-	return s.ClusterKeyFile != "" || !s.ClusterKey.IsZero() || !s.Insecure && !isLoopback(s.Host)
+	return s.ClusterKeyFile != "" || !s.ClusterKey.IsZero() || s.RequiresLogin()
 }
 
 func (s *Settings) setKey(text string) (err error) {

@@ -61,6 +61,7 @@ func Merge(sources Sources) (Settings, map[string]string, error) {
 			problems = append(problems, fmt.Errorf("%s: %w", a.origin, err))
 		}
 	}
+	settings.AdminPassword = Secret(variables[AdminPasswordVariable])
 	if err := settings.setKey(variables[KeyVariable]); err != nil {
 		problems = append(problems, fmt.Errorf("environment variable %s: %w", KeyVariable, err))
 	}

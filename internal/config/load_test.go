@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -82,7 +83,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		{flag: "host=127.0.0.1:9876", want: "without a port"},
 		{flag: "host=127.0.0", want: "an IP address"},
 		{flag: "host=", want: "an IP address"},
-		{flag: "host=broker.test", want: "no authentication"},
+		{flag: "auth=off", variable: "PLAITMQ_HOST=::", want: `environment variable PLAITMQ_HOST is "::", which is not a loopback address`},
 		{flag: "advertise=0.0.0.0", want: "others cannot connect"},
 		{flag: "advertise=mq.test@10.0.0", want: "write one as 10.0.0.0/8"},
 		{flag: "advertise=mq.test:65530", want: "no room for the other lanes"},
@@ -95,7 +96,6 @@ func TestMistakesAreNamed(t *testing.T) {
 		{flag: "rocketmq-port=65530", want: "would be port 65538"},
 		{file: "peers = [9801]", want: "text in quotes"},
 		{file: "data = ['a']", want: "not a list"},
-		{variable: "PLAITMQ_HOST=::", want: `environment variable PLAITMQ_HOST: "::" is not a loopback address`},
 		{variable: "PLAITMQ_RETENSION=1d", want: "PLAITMQ_RETENSION: no such setting; did you mean PLAITMQ_RETENTION?"},
 		{variable: "plaitmq_flush=async", want: "did you mean PLAITMQ_FLUSH?"},
 		{variable: "PLAITMQ_INSECURE=maybe", want: "true or false"},
@@ -130,7 +130,8 @@ func TestValidate(t *testing.T) {
 		{func(s *Settings) { s.Host = "127.0.0.2" }, true},
 		{func(s *Settings) { s.Host, s.Insecure = "0.0.0.0", true }, true},
 		{func(s *Settings) { s.HTTPPort, s.RocketMQPort = 0, 0 }, true},
-		{func(s *Settings) { s.Host = "0.0.0.0" }, false},
+		{func(s *Settings) { s.Host, s.Auth = "0.0.0.0", AuthOff }, false},
+		{func(s *Settings) { s.ResetAdmin = true }, false},
 		{func(s *Settings) { s.Flush = "ASYNC" }, false},
 		{func(s *Settings) { s.SegmentBytes = 1 }, false},
 	} {
@@ -138,6 +139,22 @@ func TestValidate(t *testing.T) {
 		test.change(&settings)
 		if err := settings.Validate(); (err == nil) != test.valid {
 			t.Errorf("%+v: got %v", settings, err)
+		}
+	}
+}
+
+func TestALoginIsRequiredOffLoopback(t *testing.T) {
+	for flags, want := range map[string]bool{
+		"": false, "auth=on": true, "host=0.0.0.0": true, "host=mq.test": true, "host=0.0.0.0 insecure=true": false,
+		"host=0.0.0.0 insecure=true auth=on": true,
+	} {
+		sources := Sources{Flags: map[string]string{}, Environment: []string{AdminPasswordVariable + "=hunter22"}}
+		for flag := range strings.FieldsSeq(flags) {
+			name, value, _ := strings.Cut(flag, "=")
+			sources.Flags[name] = value
+		}
+		if settings, err := Load(sources); err != nil || settings.RequiresLogin() != want || strings.Contains(fmt.Sprintf("%+v", settings), "hunter") {
+			t.Errorf("%q: got %+v, %v", flags, settings, err)
 		}
 	}
 }

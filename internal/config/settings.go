@@ -20,47 +20,51 @@ const LargestMessageBytes = 15 << 20
 
 // Settings is what a node runs with. Table describes each field.
 type Settings struct {
-	Data             string
-	Host             string
-	Advertise        advertise.List
-	Peers            []advertise.Address
-	ClusterKeyFile   string
-	ClusterKey       secret.Key // from KeyVariable
-	Flush            string
-	Insecure         bool
-	TLS              string
-	TLSCertificate   string
-	TLSKey           string
-	TLSNames         []string
-	NameServerPort   int
-	RocketMQPort     int
-	GRPCPort         int
-	KafkaPort        int
-	KafkaAdvertise   advertise.List
-	KafkaPartitions  int
-	AMQPPort         int
-	AMQPAckTimeout   time.Duration
-	HTTPPort         int
-	PeerPort         int
-	CopyRate         int64 // bytes per second
-	RepackRate       int64 // bytes per second
-	CompactionRate   int64 // likewise
-	RepackAfter      time.Duration
-	ReplayCache      int64
-	ScrubInterval    time.Duration
-	Retention        time.Duration
-	SegmentBytes     int64
-	DiskReserveBytes int64
-	MaxMessageBytes  int64
-	YoungTopicAge    time.Duration
-	TxnCheckAfter    time.Duration
-	TxnCheckInterval time.Duration
-	TxnMaxChecks     int
-	TxnRollbackAge   time.Duration
-	AutoCreateTopics bool
-	LogLevel         string
-	LogFormat        string
-	Profiling        bool
+	Data              string
+	Host              string
+	Advertise         advertise.List
+	Peers             []advertise.Address
+	ClusterKeyFile    string
+	ClusterKey        secret.Key // from KeyVariable
+	Flush             string
+	Insecure          bool
+	Auth              string
+	AdminPasswordFile string
+	AdminPassword     Secret // from AdminPasswordVariable
+	ResetAdmin        bool
+	TLS               string
+	TLSCertificate    string
+	TLSKey            string
+	TLSNames          []string
+	NameServerPort    int
+	RocketMQPort      int
+	GRPCPort          int
+	KafkaPort         int
+	KafkaAdvertise    advertise.List
+	KafkaPartitions   int
+	AMQPPort          int
+	AMQPAckTimeout    time.Duration
+	HTTPPort          int
+	PeerPort          int
+	CopyRate          int64 // bytes per second
+	RepackRate        int64 // bytes per second
+	CompactionRate    int64 // likewise
+	RepackAfter       time.Duration
+	ReplayCache       int64
+	ScrubInterval     time.Duration
+	Retention         time.Duration
+	SegmentBytes      int64
+	DiskReserveBytes  int64
+	MaxMessageBytes   int64
+	YoungTopicAge     time.Duration
+	TxnCheckAfter     time.Duration
+	TxnCheckInterval  time.Duration
+	TxnMaxChecks      int
+	TxnRollbackAge    time.Duration
+	AutoCreateTopics  bool
+	LogLevel          string
+	LogFormat         string
+	Profiling         bool
 }
 
 // Default returns the settings of a node that was given none.
@@ -69,6 +73,7 @@ func Default() Settings {
 		Data:             "./plaitmq-data",
 		Host:             "127.0.0.1",
 		Flush:            "sync",
+		Auth:             AuthAuto,
 		TLS:              TLSAuto,
 		NameServerPort:   9876,
 		RocketMQPort:     10911,
@@ -119,7 +124,11 @@ func (s *Settings) Table() []Setting {
 		{"peers", peers{&s.Peers}, "the nodes to found a cluster with, this one included, or some nodes of a cluster to join"},
 		{"cluster-key-file", optionalFile{&s.ClusterKeyFile},
 			"file with the secret that all nodes share, unless that is in " + KeyVariable + "; a node without peers makes its own"},
-		{"insecure", toggle{&s.Insecure}, "allow a host other than loopback, although clients are not authenticated, and any AMQP login"},
+		{"insecure", toggle{&s.Insecure}, "ask clients for no login even on a host other than loopback, and accept any AMQP login"},
+		{"auth", choice{&s.Auth, []string{AuthAuto, AuthOn, AuthOff}}, "whether clients must log in; auto is on unless the host is loopback or insecure is set"},
+		{"admin-password-file", optionalFile{&s.AdminPasswordFile},
+			"file with the first password of user admin, unless that is in " + AdminPasswordVariable + "; without either, one is written to admin.password in the data directory"},
+		{"reset-admin", toggle{&s.ResetAdmin}, "give user admin its rights and a new password at this start, as at the first"},
 		{"tls", choice{&s.TLS, []string{TLSAuto, TLSRequired, TLSOptional, TLSOff}},
 			"whether clients must use TLS; auto requires it where they must log in, except from loopback, and is otherwise optional"},
 		{"tls-cert", optionalFile{&s.TLSCertificate}, "PEM file with the certificate chain of every client port, read again when it changes; without one, the cluster key's CA issues a certificate"},
@@ -184,13 +193,7 @@ func (s *Settings) Validate() error {
 
 // conflicts checks the rules that span settings. origin names a setting as the user gave it.
 func (s *Settings) conflicts(origin func(name string) string) error {
-	var problems []error
-	if !s.Insecure && !isLoopback(s.Host) {
-		problems = append(problems, fmt.Errorf("%s: %q is not a loopback address, and plaitmq has no authentication: "+
-			"anyone who reaches it could read, send and delete messages; add --insecure if you trust the network",
-			origin("host"), s.Host))
-	}
-	return errors.Join(slices.Concat(problems, s.portConflicts(origin), s.peerConflicts(origin), s.tlsConflicts(origin))...)
+	return errors.Join(slices.Concat(s.loginConflicts(origin), s.portConflicts(origin), s.peerConflicts(origin), s.tlsConflicts(origin))...)
 }
 
 // isLoopback resolves no names: what a name points at can change after the check.

@@ -51,6 +51,8 @@ type Node struct {
 	memory   *disk.Memory
 	key      clusterKey
 
+	adminPassword string // as it was given
+
 	closers   []func() error // run last to first
 	closeOnce sync.Once
 	closeErr  error
@@ -72,6 +74,9 @@ func Start(ctx context.Context, settings config.Settings, options Options) (*Nod
 }
 
 func (n *Node) start(ctx context.Context, options Options) (err error) {
+	if n.adminPassword, err = n.givenAdminPassword(); err != nil {
+		return err
+	}
 	if n.key, err = chooseKey(n.keyFiles(), &n.settings); err != nil {
 		return err
 	}
@@ -121,7 +126,7 @@ func (n *Node) openBroker(ctx context.Context) (*broker.Broker, error) {
 	b := broker.New(n.cluster, broker.Options{
 		Logger: n.logger, MaxMessageBytes: int(n.settings.MaxMessageBytes), AutoCreateTopics: n.settings.AutoCreateTopics,
 		Retention: n.settings.Retention, YoungTopicAge: n.settings.YoungTopicAge, CompactionBytesPerSecond: n.settings.CompactionRate,
-		Key: n.key.Key,
+		Key: n.key.Key, RequireLogin: n.settings.RequiresLogin(),
 		Checks: broker.Checks{
 			After: n.settings.TxnCheckAfter, Interval: n.settings.TxnCheckInterval, Max: n.settings.TxnMaxChecks, RollbackAge: n.settings.TxnRollbackAge,
 		},
@@ -150,6 +155,8 @@ func (n *Node) serve(ctx context.Context, b *broker.Broker, version string) erro
 	}
 	n.closers = append(n.closers, api.Close)
 	if err := n.cluster.AwaitReady(ctx); err != nil {
+		return err
+	} else if err := n.ensureAdmin(ctx, b, n.adminPassword); err != nil {
 		return err
 	}
 	remoting, err := rocketmq.Start(rocketmq.Options{

@@ -24,7 +24,7 @@ func (n *Node) openGate() (*secure.Gate, error) {
 	}
 	if n.settings.TLS == config.TLSRequired {
 		options.Plain = secure.PlainForNobody
-	} else if n.settings.TLS == config.TLSAuto && !n.settings.Insecure && !n.ports.sockets[0].Addr().(*net.TCPAddr).IP.IsLoopback() {
+	} else if n.settings.TLS == config.TLSAuto && n.settings.RequiresLogin() {
 		options.Plain = secure.PlainForLoopback
 	}
 	if options.Key.IsZero() {

@@ -13,6 +13,16 @@ import (
 // StartCluster returns three nodes that are ready for clients. flagsOf may be nil.
 func StartCluster(t testing.TB, flagsOf func(host string) []string) []*Node {
 	t.Helper()
+	nodes := LaunchCluster(t, flagsOf)
+	Eventually(t, "each node to lead a shard, and all to know", func() bool {
+		return !slices.ContainsFunc(nodes, func(n *Node) bool { return len(n.shardLeaders()) != len(nodes) })
+	})
+	return nodes
+}
+
+// LaunchCluster is StartCluster without the wait for leaders to be spread.
+func LaunchCluster(t testing.TB, flagsOf func(host string) []string) []*Node {
+	t.Helper()
 	hosts := []string{"127.0.0.11", "127.0.0.12", "127.0.0.13"}
 	var ports, peers []string
 	for i, host := range hosts {
@@ -34,9 +44,6 @@ func StartCluster(t testing.TB, flagsOf func(host string) []string) []*Node {
 	for _, node := range nodes {
 		node.AwaitReady()
 	}
-	Eventually(t, "each node to lead a shard, and all to know", func() bool {
-		return !slices.ContainsFunc(nodes, func(n *Node) bool { return len(n.shardLeaders()) != len(nodes) })
-	})
 	return nodes
 }
 

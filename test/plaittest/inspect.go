@@ -16,7 +16,7 @@ import (
 // CLI runs a client command against the node, requires success, and returns its output.
 func (n *Node) CLI(args ...string) string {
 	n.t.Helper()
-	p := Run(n.t, append(slices.Clip(args), "--server", n.HTTP)...)
+	p := Run(n.t, slices.Concat(args, n.loginFlags(), []string{"--server", n.HTTP})...)
 	if code := p.Wait(); code != 0 {
 		n.t.Fatalf("exit code %d from %s", code, p.describe())
 	}

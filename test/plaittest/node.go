@@ -54,6 +54,9 @@ func New(t testing.TB, host string, flags ...string) *Node {
 		"--peer-port", FreePort(t, host), "--kafka-port", FreePort(t, host), "--amqp-port", FreePort(t, host),
 		"--grpc-port", FreePort(t, host), "--disk-reserve", "16MiB",
 	}, flags...)
+	if n.loginFlags() != nil {
+		n.web = WebAs(Admin, AdminPassword)
+	}
 	t.Cleanup(n.review)
 	t.Cleanup(func() {
 		if n.running != nil && !t.Failed() {
