@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/catalog/catalogpb"
 	"github.com/plaitmq/plaitmq/internal/cluster"
@@ -23,7 +24,10 @@ type groupHome struct {
 	shard *cluster.Shard
 	term  uint64
 
-	claim, writes int64 // guarded by the group's turn
+	// These are guarded by the group's turn.
+	claim, writes int64
+	users         *catalog.Users
+	usersRevision uint64
 }
 
 // record is nil once the group is deleted.
@@ -118,7 +122,10 @@ func (h *groupHome) Pace(share bool) group.Pace {
 
 // Revision counts the shards too, since each is a partition of OffsetsTopic.
 func (h *groupHome) Revision() uint64 {
-	return h.b.catalog.TopicsRevision() + uint64(len(h.b.catalog.Layout().Shards))
+	if users := h.b.catalog.Users(); users != h.users {
+		h.users, h.usersRevision = users, h.usersRevision+1
+	}
+	return h.b.catalog.TopicsRevision() + h.usersRevision + uint64(len(h.b.catalog.Layout().Shards))
 }
 
 func (h *groupHome) Topic(name string) (group.Topic, bool) {
@@ -129,6 +136,14 @@ func (h *groupHome) Topic(name string) (group.Topic, bool) {
 		return group.Topic{}, false
 	}
 	return group.Topic{ID: uint64(topic.Queues[0]), Partitions: int32(max(topic.ReadQueues, topic.WriteQueues))}, true
+}
+
+func (h *groupHome) MayRead(user, topic string) bool {
+	if !h.b.RequiresLogin() {
+		return true
+	}
+	action, on := h.b.governing(auth.Read, auth.Topic(topic))
+	return h.b.userNamed(user).Actions(on)&action != 0
 }
 
 // TopicNames leaves out the topics that belong to a group or an AMQP queue. OffsetsTopic cannot be read, so

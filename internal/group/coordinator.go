@@ -85,11 +85,13 @@ type Home interface {
 	// Pace is for the members of a share group, or else for incremental ones.
 	Pace(share bool) Pace
 
-	// Revision changes whenever a topic may have.
+	// Revision changes whenever a topic may have, or who may read it.
 	Revision() uint64
 	Topic(name string) (Topic, bool)
 	// TopicNames lists the topics that a pattern may match.
 	TopicNames(pattern string) []string
+	// MayRead reports whether a member that has logged in as user may be given a topic.
+	MayRead(user, topic string) bool
 }
 
 // Coordinator holds the groups that are in use on this node.

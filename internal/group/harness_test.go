@@ -29,6 +29,7 @@ type world struct {
 	paused      bool
 	pace        Pace
 	matchTime   time.Duration
+	denied      [2]string // a user, and a topic
 	failReading error
 	reading     []string
 	log         bytes.Buffer
@@ -148,6 +149,11 @@ func (h *home) Revision() (revision uint64) {
 func (h *home) Topic(name string) (topic Topic, exists bool) {
 	h.locked(func() { topic, exists = h.topics[name] })
 	return topic, exists
+}
+
+func (h *home) MayRead(user, topic string) (may bool) {
+	h.locked(func() { may = h.denied != [2]string{user, topic} })
+	return may
 }
 
 func (h *home) Pace(bool) (pace Pace) {

@@ -195,10 +195,10 @@ func (g *Group) updateIncremental(m *member, b *Beat) bool {
 	if b.Topics != nil {
 		topics = sortedSet(*b.Topics)
 	}
-	if pattern == m.pattern && assignor == m.assignor && (b.Topics == nil || slices.Equal(topics, m.topics)) {
+	if pattern == m.pattern && assignor == m.assignor && b.User == m.User && (b.Topics == nil || slices.Equal(topics, m.topics)) {
 		return false
 	}
-	m.topics, m.pattern, m.assignor = topics, pattern, assignor
+	m.topics, m.pattern, m.assignor, m.User = topics, pattern, assignor, b.User
 	g.touch(m)
 	return true
 }

@@ -25,7 +25,7 @@ func (c *incremental) beat() (BeatResult, error) {
 	result, err := c.w.group().Beat(c.w.t.Context(), c.next)
 	if err == nil {
 		c.owned = valueOr(result.Assigned, c.owned)
-		c.next = Beat{Caller: Caller{result.MemberID, c.next.InstanceID, result.Epoch}, RebalanceTimeout: -1, Owned: result.Assigned}
+		c.next = Beat{Caller: Caller{result.MemberID, c.next.InstanceID, result.Epoch}, Client: Client{User: c.next.User}, RebalanceTimeout: -1, Owned: result.Assigned}
 	}
 	return result, err
 }

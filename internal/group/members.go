@@ -10,6 +10,8 @@ import (
 // Client describes the process behind a member.
 type Client struct {
 	ClientID, Host, Rack string
+	// User is who it has logged in as, if anyone.
+	User string
 }
 
 // Protocol is one way of assigning that a classic member offers.

@@ -67,3 +67,31 @@ func TestTheMatchOfAPatternThatWasGivenUpIsDropped(t *testing.T) {
 		equal(t, "partitions", a.step(), of("u", 0))
 	})
 }
+
+func TestAMemberIsGivenOnlyWhatItsUserMayRead(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		deny := func(user, topic string) {
+			w.locked(func() { w.denied, w.revision = [2]string{user, topic}, w.revision+1 })
+		}
+		w.setTopic("u", Topic{2, 1})
+		deny("ann", "u")
+		a, b := w.withPattern("a", "t|u"), w.withPattern("b", "t")
+		a.next.User, b.next.User = "ann", "bob"
+		shares := func() []int {
+			for range 2 {
+				a.step()
+				b.step()
+				pass(0)
+			}
+			converge(a, b)
+			return []int{len(a.owned), len(b.owned)}
+		}
+		equal(t, "shares of the one topic", shares(), "[3 3]")
+		w.locked(func() { equal(t, "what retention waits in", w.reading, "[t]") })
+		w.failOver()
+		deny("bob", "t")
+		equal(t, "shares once the rights have changed", shares(), "[7 0]")
+		deny("", "")
+		equal(t, "the share of one that may read again", shares()[1] > 0, true)
+	})
+}

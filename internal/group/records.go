@@ -129,7 +129,7 @@ func decodeHeader(encoded []byte) (header, error) {
 
 func (m *member) record() *grouppb.Member {
 	record := &grouppb.Member{
-		InstanceId: []byte(m.instanceID), ClientId: []byte(m.ClientID), Host: []byte(m.Host), Rack: []byte(m.Rack),
+		InstanceId: []byte(m.instanceID), ClientId: []byte(m.ClientID), Host: []byte(m.Host), Rack: []byte(m.Rack), User: []byte(m.User),
 		Epoch: m.epoch, PreviousEpoch: m.previousEpoch, Away: m.away,
 		SessionTimeoutMs: m.sessionTimeout.Milliseconds(), RebalanceTimeoutMs: m.rebalanceTimeout.Milliseconds(),
 		EncodedAssignment: m.encodedAssignment, OpaqueSubscription: m.opaqueSubscription, OpaqueAssignment: m.opaqueAssignment,
@@ -152,7 +152,7 @@ func decodeMember(id string, encoded []byte) (*member, []Protocol, error) {
 	}
 	m := &member{
 		id: id, instanceID: string(record.InstanceId),
-		Client: Client{ClientID: string(record.ClientId), Host: string(record.Host), Rack: string(record.Rack)},
+		Client: Client{ClientID: string(record.ClientId), Host: string(record.Host), Rack: string(record.Rack), User: string(record.User)},
 		epoch:  record.Epoch, previousEpoch: record.PreviousEpoch, away: record.Away,
 		sessionTimeout:    time.Duration(record.SessionTimeoutMs) * time.Millisecond,
 		rebalanceTimeout:  time.Duration(record.RebalanceTimeoutMs) * time.Millisecond,

@@ -61,6 +61,10 @@ func (g *Group) shareBeat(b *ShareBeat) (BeatResult, error) {
 		g.add(m)
 	}
 	pace := g.keepSession(m)
+	if m.User != b.User { // logins have come to be required since it joined
+		m.User, g.stale = b.User, true
+		g.touch(m)
+	}
 	if topics := sortedSet(b.Topics); b.Topics != nil && !slices.Equal(topics, m.topics) {
 		m.topics = topics
 		g.reshare(reason + m.id)

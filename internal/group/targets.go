@@ -14,26 +14,28 @@ type targets struct {
 	revision uint64            // of the catalog, when it was last looked at
 	stale    bool              // the catalog must be looked at, whatever its revision
 	matches  map[string]*match // by the members' patterns
+	// withheld has the users, and the topics of their subscriptions that they may not read.
+	withheld map[[2]string]bool
 	// matching is the one that is being worked on, and stopMatching ends that work.
 	matching     *match
 	stopMatching context.CancelFunc
 }
 
-// audience is the members that have the same subscription.
+// audience is the members that have the same subscription and user.
 type audience struct {
-	topics  []string // those that exist, in order
+	topics  []string // those that exist and that the user may read, in order
 	members []*member
 }
 
 // survey resolves the members' subscriptions against the catalog.
 func (g *Group) survey() ([]*audience, map[string]Topic) {
-	g.revision, g.stale = g.home.Revision(), false
+	g.revision, g.stale, g.withheld = g.home.Revision(), false, map[[2]string]bool{}
 	matches := map[string]*match{}
 	var audiences []*audience
 	topics := map[string]Topic{}
 	for _, m := range g.sortedMembers() {
 		at := slices.IndexFunc(audiences, func(a *audience) bool {
-			return a.members[0].pattern == m.pattern && slices.Equal(a.members[0].topics, m.topics)
+			return a.members[0].User == m.User && a.members[0].pattern == m.pattern && slices.Equal(a.members[0].topics, m.topics)
 		})
 		if at >= 0 {
 			audiences[at].members = append(audiences[at].members, m)
@@ -46,8 +48,10 @@ func (g *Group) survey() ([]*audience, map[string]Topic) {
 		}
 		a := &audience{members: []*member{m}}
 		for _, name := range sortedSet(slices.Concat(m.topics, matched)) {
-			if topic, exists := g.home.Topic(name); exists {
+			if topic, exists := g.home.Topic(name); exists && g.home.MayRead(m.User, name) {
 				topics[name], a.topics = topic, append(a.topics, name)
+			} else if exists {
+				g.withheld[[2]string{m.User, name}] = true
 			}
 		}
 		audiences = append(audiences, a)
@@ -80,8 +84,9 @@ func (g *Group) topicsChanged() bool {
 	if !g.stale && g.revision == g.home.Revision() {
 		return false
 	}
+	withheld := g.withheld
 	_, topics := g.survey()
-	return !maps.Equal(topics, g.topics)
+	return !maps.Equal(topics, g.topics) || !maps.Equal(withheld, g.withheld)
 }
 
 // retarget starts a new epoch, with a target for each member.

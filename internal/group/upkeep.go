@@ -79,7 +79,9 @@ func (g *Group) takeReading() *[]string {
 	maps.Copy(reading, g.topics)
 	for _, m := range g.members {
 		for name := range m.assigned.ByTopic() {
-			reading[name] = Topic{}
+			if g.home.MayRead(m.User, name) { // a classic group's leader can assign any name
+				reading[name] = Topic{}
+			}
 		}
 	}
 	if len(reading) == 0 {

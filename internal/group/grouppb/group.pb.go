@@ -226,6 +226,7 @@ type Member struct {
 	Assigned           []*Partitions      `protobuf:"bytes,18,rep,name=assigned,proto3" json:"assigned,omitempty"`
 	Revoking           []*Partitions      `protobuf:"bytes,19,rep,name=revoking,proto3" json:"revoking,omitempty"`
 	Target             []*Partitions      `protobuf:"bytes,20,rep,name=target,proto3" json:"target,omitempty"`
+	User               []byte             `protobuf:"bytes,21,opt,name=user,proto3" json:"user,omitempty"`
 	unknownFields      protoimpl.UnknownFields
 	sizeCache          protoimpl.SizeCache
 }
@@ -400,6 +401,13 @@ func (x *Member) GetTarget() []*Partitions {
 	return nil
 }
 
+func (x *Member) GetUser() []byte {
+	if x != nil {
+		return x.User
+	}
+	return nil
+}
+
 type Partitions struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Topic         []byte                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -526,7 +534,7 @@ const file_internal_group_grouppb_group_proto_rawDesc = "" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x1e\n" +
 	"\n" +
 	"partitions\x18\x03 \x01(\x05R\n" +
-	"partitions\"\xca\x06\n" +
+	"partitions\"\xde\x06\n" +
 	"\x06Member\x12\x1f\n" +
 	"\vinstance_id\x18\x01 \x01(\fR\n" +
 	"instanceId\x12\x1b\n" +
@@ -549,7 +557,8 @@ const file_internal_group_grouppb_group_proto_rawDesc = "" +
 	"\aclaimed\x18\x11 \x03(\v2\x19.plaitmq.group.PartitionsR\aclaimed\x125\n" +
 	"\bassigned\x18\x12 \x03(\v2\x19.plaitmq.group.PartitionsR\bassigned\x125\n" +
 	"\brevoking\x18\x13 \x03(\v2\x19.plaitmq.group.PartitionsR\brevoking\x121\n" +
-	"\x06target\x18\x14 \x03(\v2\x19.plaitmq.group.PartitionsR\x06target\x1a:\n" +
+	"\x06target\x18\x14 \x03(\v2\x19.plaitmq.group.PartitionsR\x06target\x12\x12\n" +
+	"\x04user\x18\x15 \x01(\fR\x04user\x1a:\n" +
 	"\bProtocol\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\fR\x04name\x12\x1a\n" +
 	"\bmetadata\x18\x02 \x01(\fR\bmetadata\"<\n" +
