@@ -79,7 +79,14 @@ func (a *access) inspect(w *sentry) {
 		if a.dismiss(w) {
 			w.then(err)
 		}
-	} else if untilMs != 0 {
+	} else {
+		a.expect(untilMs)
+	}
+}
+
+// expect has the sentries inspected when a login expires, if it does.
+func (a *access) expect(untilMs int64) {
+	if untilMs != 0 {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		if a.dueMs == 0 || untilMs < a.dueMs {

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"sync/atomic"
@@ -18,11 +19,13 @@ type Session struct {
 	principal auth.Principal
 	open      bool // it may do everything
 	standing  atomic.Pointer[standing]
+	renewed   atomic.Pointer[auth.Principal] // the login that has taken the place of principal, if any
 }
 
 // standing is a session's rights under one version of the users.
 type standing struct {
 	users   *catalog.Users
+	renewed *auth.Principal
 	user    *auth.User // nil for nobody, and after the end of a login
 	untilMs int64
 	// known has actions in the low byte, under the id of a topic's first queue or of a group.
@@ -51,13 +54,13 @@ func (s *Session) Vouched() *Session {
 }
 
 func (s *Session) stands() *standing {
-	now, users := s.standing.Load(), s.b.catalog.Users()
-	if now != nil && now.users == users && (now.untilMs == 0 || now.untilMs > s.b.access.nowMs.Load()) {
+	now, users, renewed := s.standing.Load(), s.b.catalog.Users(), s.renewed.Load()
+	if now != nil && now.users == users && now.renewed == renewed && (now.untilMs == 0 || now.untilMs > s.b.access.nowMs.Load()) {
 		return now
 	}
-	now = &standing{users: users}
+	now = &standing{users: users, renewed: renewed}
 	if user := users.ByName[s.principal.User]; user != nil {
-		if untilMs, holds := user.Accepts(s.principal); holds && (untilMs == 0 || untilMs > s.b.access.nowMs.Load()) {
+		if untilMs, holds := user.Accepts(*cmp.Or(renewed, &s.principal)); holds && (untilMs == 0 || untilMs > s.b.access.nowMs.Load()) {
 			now.user, now.untilMs = user, untilMs
 		}
 	}
