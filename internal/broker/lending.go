@@ -27,12 +27,18 @@ type Source struct {
 	ByKey bool
 	// Queue is set if the source is reached as an AMQP queue.
 	Queue auth.Resource
+	// Private says that the queue is the caller's own, for which any grant in its virtual host will do.
+	Private bool
 }
 
 // maySource asks about the queue, and about the topic and group that it may stand for.
 func (s *Session) maySource(action auth.Action, source Source) error {
 	if source.Queue.Kind != 0 {
-		if err := s.May(action, source.Queue); err != nil || source.Group == nil {
+		err := s.May(action, source.Queue)
+		if err != nil && source.Private {
+			err = s.MayInVirtualHost(auth.All, source.Queue.VirtualHost)
+		}
+		if err != nil || source.Group == nil {
 			return err
 		}
 	}

@@ -3,6 +3,7 @@ package exchange
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
@@ -31,8 +32,23 @@ func (c *Conn) may(action auth.Action, on auth.Resource) error {
 }
 
 func (c *Conn) mayOnQueue(action auth.Action, name string) error {
+	if c.isPrivate(name) && c.caller.MayInVirtualHost(auth.All, c.host.Name) == nil {
+		return nil
+	}
 	return c.may(action, auth.Queue(c.host.Name, name))
 }
+
+// isPrivate is true of a queue that needs no grant of its own. It is locked to all but its owner,
+// and only those whom that has told its name can publish to it. An operator's lists would tell it.
+func (c *Conn) isPrivate(queue string) bool {
+	return c.isClient && strings.HasPrefix(queue, privatePrefix)
+}
+
+// Session is the caller's own.
+func (c *Conn) Session() *broker.Session { return c.caller }
+
+// MayStay returns why the caller would no longer be let into the virtual host.
+func (c *Conn) MayStay() error { return mayEnter(c.caller, c.host.Name) }
 
 func (c *Conn) mayOnExchange(action auth.Action, name string) error {
 	if action == auth.See && routesByName(name) {

@@ -87,7 +87,7 @@ func TestNoWayLeadsWhereItsMakerMayNotWrite(t *testing.T) {
 		"an alternate to any topic":     alternate(catalog.TopicsExchange),
 		"a binding to any topic":        c.Bind(ctx, Binding{Source: "mine", Destination: catalog.TopicsExchange, ToExchange: true}),
 		"a binding to a topic's queue":  c.Bind(ctx, Binding{Source: "mine", Destination: "my-log"}),
-		"a queue that the server names": second(c.DeclareQueue(ctx, QueueSpec{Exclusive: true})),
+		"a queue that the server names": second(c.DeclareQueue(ctx, QueueSpec{AutoDelete: true})),
 		"their queue":                   second(c.Queue(ctx, "theirs")),
 		"another virtual host":          second(c.s.Connect(ctx, "elsewhere", c.who)),
 	} {

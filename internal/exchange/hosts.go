@@ -22,6 +22,7 @@ type Conn struct {
 	// host is good only for its id and name: a catalog that is restored makes a new one.
 	host *catalog.VirtualHost
 
+	isClient bool // it is for an AMQP connection
 	// owned is nil if it may have no exclusive queues. The lock of exclusives guards it.
 	owned map[uint64]*exclusiveQueue
 }
@@ -39,7 +40,7 @@ func (s *Service) Connect(ctx context.Context, vhost string, who auth.Principal)
 	}
 	c, err := s.Manage(ctx, vhost, who)
 	if err == nil {
-		c.owned = map[uint64]*exclusiveQueue{}
+		c.isClient, c.owned = true, map[uint64]*exclusiveQueue{}
 	}
 	return c, err
 }

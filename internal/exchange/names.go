@@ -66,7 +66,15 @@ func parkedName(queue string) string {
 	return shortened(queue, amqp.MaxShortBytes-len(suffix), ".") + suffix
 }
 
-func generatedName() string { return reservedPrefix + "gen-" + rand.Text() }
+// privatePrefix begins the name of an exclusive queue that the server has named.
+const privatePrefix = reservedPrefix + "gen-x"
+
+func generatedName(exclusive bool) string {
+	if exclusive {
+		return privatePrefix + rand.Text()
+	}
+	return reservedPrefix + "gen-" + rand.Text() // which has no small letters
+}
 
 // RabbitMQ takes line ends out of the names in every method but a publish.
 var stripped = strings.NewReplacer("\r", "", "\n", "").Replace

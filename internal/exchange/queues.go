@@ -48,7 +48,7 @@ func (c *Conn) find(name string) (q *Queue, err error) {
 		}
 	})
 	if q != nil {
-		q.Source.Queue = auth.Queue(c.host.Name, q.Name)
+		q.Source.Queue, q.Source.Private = auth.Queue(c.host.Name, q.Name), c.isPrivate(q.Name)
 	}
 	return q, err
 }
@@ -139,7 +139,7 @@ func (c *Conn) DeclareQueue(ctx context.Context, spec QueueSpec) (QueueState, er
 	}
 	unnamed := spec.Name == ""
 	if unnamed {
-		spec.Name = generatedName()
+		spec.Name = generatedName(spec.Exclusive)
 	}
 	received, err := c.defineQueue(spec)
 	switch hidden := c.mayOnQueue(auth.See, spec.Name); {
