@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -27,7 +28,7 @@ func (c *conn) describeCluster(_ context.Context, request *kmsg.DescribeClusterR
 	nodes := c.server.broker.Nodes()
 	response.ClusterID = c.server.clusterID()
 	if request.IncludeClusterAuthorizedOperations {
-		response.ClusterAuthorizedOperations = clusterOperations
+		response.ClusterAuthorizedOperations = c.clusterOperations()
 	}
 	for _, node := range nodes {
 		if node.Self {
@@ -84,6 +85,9 @@ var logDirCodes = errorCodes{
 }
 
 func (c *conn) describeLogDirs(ctx context.Context, request *kmsg.DescribeLogDirsRequest) *kmsg.DescribeLogDirsResponse {
+	if err := c.mayMonitor(); err != nil {
+		return &kmsg.DescribeLogDirsResponse{ErrorCode: logDirCodes.of(err)} // before version 3 it is just empty, as on Kafka
+	}
 	_ = c.syncCatalog() // the question is about this node alone
 	volume, err := c.session.Volume()
 	dir := kmsg.NewDescribeLogDirsResponseDir()
@@ -120,7 +124,7 @@ func (c *conn) sizesOf(ctx context.Context, chosen []chosenQueues) (topics []kms
 // listPartitionReassignments shows the partitions whose shard the cluster is moving.
 func (c *conn) listPartitionReassignments(ctx context.Context, request *kmsg.ListPartitionReassignmentsRequest) *kmsg.ListPartitionReassignmentsResponse {
 	response := kmsg.NewPtrListPartitionReassignmentsResponse()
-	if err := c.session.Sync(ctx); err != nil {
+	if err := cmp.Or(c.mayMonitor(), c.session.Sync(ctx)); err != nil {
 		response.ErrorCode, response.ErrorMessage = topicAdminCodes.of(err), messageOf(err)
 		return response
 	}

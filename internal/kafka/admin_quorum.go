@@ -18,7 +18,9 @@ const (
 )
 
 func (c *conn) describeQuorum(_ context.Context, request *kmsg.DescribeQuorumRequest) *kmsg.DescribeQuorumResponse {
-	if asked := request.Topics; len(asked) != 1 || asked[0].Topic != quorumTopic || len(asked[0].Partitions) != 1 || asked[0].Partitions[0].Partition != 0 {
+	if err := c.mayMonitor(); err != nil {
+		return &kmsg.DescribeQuorumResponse{ErrorCode: commonCodes.of(err), ErrorMessage: messageOf(err)}
+	} else if asked := request.Topics; len(asked) != 1 || asked[0].Topic != quorumTopic || len(asked[0].Partitions) != 1 || asked[0].Partitions[0].Partition != 0 {
 		return &kmsg.DescribeQuorumResponse{
 			ErrorCode: kerr.UnknownTopicOrPartition.Code, ErrorMessage: new("ask for partition 0 of " + quorumTopic + " alone"),
 		}

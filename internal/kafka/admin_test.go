@@ -74,8 +74,7 @@ func TestSecurityCallsSayThatThereIsNone(t *testing.T) {
 	expectCode(t, "create", ask[*kmsg.CreateACLsResponse](w, create).Results[1].ErrorCode, kerr.SecurityDisabled)
 	remove := &kmsg.DeleteACLsRequest{Version: 3, Filters: make([]kmsg.DeleteACLsRequestFilter, 2)}
 	expectCode(t, "delete", ask[*kmsg.DeleteACLsResponse](w, remove).Results[1].ErrorCode, kerr.SecurityDisabled)
-	handshake := &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"}
-	expectCode(t, "SASL", ask[*kmsg.SASLHandshakeResponse](w, handshake).ErrorCode, kerr.UnsupportedSaslMechanism)
+	expectCode(t, "any login", w.logIn("anyone", "anything").ErrorCode, nil)
 	if got := ask[*kmsg.DescribeClientQuotasResponse](w, &kmsg.DescribeClientQuotasRequest{Version: 1}); got.ErrorCode != 0 || got.Entries == nil || len(got.Entries) > 0 {
 		t.Errorf("the quotas are %+v", got)
 	}

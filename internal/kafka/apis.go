@@ -46,7 +46,10 @@ func servedAPIs() []api {
 		answers(0, 3, (*conn).describeACLs),
 		answers(0, 3, (*conn).createACLs),
 		answers(0, 3, (*conn).deleteACLs),
+		answers(0, 0, (*conn).describeUserSCRAMCredentials),
+		answers(0, 0, (*conn).alterUserSCRAMCredentials),
 		answers(0, 1, (*conn).saslHandshake),
+		newAPI(kmsg.SASLAuthenticate, 0, 2, (*conn).saslAuthenticate),
 
 		answers(0, 6, (*conn).findCoordinator),
 		waitsAndAnswers(0, 9, (*conn).joinGroup),

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 )
@@ -50,7 +52,7 @@ func brokerNumber(name string) (uint32, error) {
 
 func (c *conn) changeBrokerSettings(ctx context.Context, name string, change configChange) error {
 	number, err := brokerNumber(name)
-	if err != nil {
+	if err = cmp.Or(c.mayManage("node attributes set", auth.Cluster), err); err != nil {
 		return err
 	}
 	for _, edit := range change.edits {
@@ -71,6 +73,9 @@ func (c *conn) changeBrokerSettings(ctx context.Context, name string, change con
 }
 
 func (c *conn) brokerConfigs(name string, held broker.Guarantees) ([]describedConfig, error) {
+	if err := c.mayMonitor(); err != nil {
+		return nil, err
+	}
 	_ = c.syncCatalog() // what this node knows is still of use without a quorum
 	if name == "" {
 		return slices.DeleteFunc(c.changeableConfigs(catalog.EveryNode, held), func(config describedConfig) bool { return config.IsDefault }), nil

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 )
 
@@ -73,7 +74,13 @@ func (c *conn) configsOf(resource configResource, held broker.Guarantees, syncEr
 	case syncErr != nil:
 		return nil, syncErr
 	case kind == kmsg.ConfigResourceTypeGroupConfig:
+		if err := c.session.May(auth.See, auth.Group(resource.name)); err != nil {
+			return nil, refusedAs(kerr.GroupAuthorizationFailed, err)
+		}
 		return groupSettings.describe(c.groupAttributes(resource.name), held), nil
+	}
+	if err := c.mayUseNamed(resource.name); err != nil {
+		return nil, err
 	}
 	topic := c.listedTopic(resource.name)
 	if topic == nil {
@@ -127,8 +134,10 @@ func (c *conn) listConfigResources(ctx context.Context, request *kmsg.ListConfig
 	}
 	slices.Sort(request.ResourceTypes)
 	request.ResourceTypes = slices.Compact(request.ResourceTypes)
-	for _, node := range c.server.broker.Nodes() {
-		add(kmsg.ConfigResourceTypeBroker, strconv.Itoa(int(node.Number)))
+	if c.mayMonitor() == nil {
+		for _, node := range c.server.broker.Nodes() {
+			add(kmsg.ConfigResourceTypeBroker, strconv.Itoa(int(node.Number)))
+		}
 	}
 	for _, topic := range c.listedTopics() {
 		add(kmsg.ConfigResourceTypeTopic, topic.Name)

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/group"
 )
@@ -33,7 +34,9 @@ func (c *conn) groupAttributes(name string) map[string]string {
 }
 
 func (c *conn) changeGroupSettings(ctx context.Context, name string, change configChange) error {
-	if err := c.session.Sync(ctx); err != nil {
+	if err := c.mayManage("group set", auth.Group(name)); err != nil {
+		return refusedAs(kerr.GroupAuthorizationFailed, err)
+	} else if err := c.session.Sync(ctx); err != nil {
 		return err
 	}
 	attributes := map[string]string{}

@@ -31,6 +31,7 @@ type conn struct {
 	remote  netip.AddrPort
 	local   netip.Addr
 
+	login   login
 	arrived bool // it has asked for more than addresses
 
 	in      input
@@ -74,6 +75,8 @@ func (c *conn) serve() {
 	s := c.server
 	defer context.AfterFunc(s.ctx, c.in.interrupt)()
 	defer context.AfterFunc(s.forced, c.abort)()
+	c.awaitLogin()
+	defer c.login.stopAwaiting()
 	var err error
 	for err == nil && s.ctx.Err() == nil {
 		err = c.serveRequest()
@@ -102,10 +105,14 @@ func (c *conn) serveRequest() error {
 	in := &c.in
 	if err := in.beginRequest(); err != nil {
 		return err
+	} else if c.login.bare {
+		return c.serveBareToken()
 	}
 	c.header, c.synced = header{key: in.int16(), version: in.int16(), correlation: in.int32()}, false
 	if in.err != nil {
 		return in.err
+	} else if err := c.admit(kmsg.Key(c.header.key)); err != nil {
+		return err
 	}
 	api, known := apisByKey[c.header.key]
 	switch {

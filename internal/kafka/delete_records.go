@@ -1,11 +1,13 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 )
 
@@ -22,6 +24,7 @@ func (c *conn) deleteRecords(ctx context.Context, request *kmsg.DeleteRecordsReq
 	response := kmsg.NewPtrDeleteRecordsResponse()
 	for _, asked := range request.Topics {
 		topic, topicErr := c.topicNamed(asked.Topic)
+		topicErr = cmp.Or(c.mayManage("messages deleted", auth.Topic(asked.Topic)), topicErr)
 		answer := kmsg.DeleteRecordsResponseTopic{Topic: asked.Topic}
 		for _, p := range asked.Partitions {
 			result := kmsg.DeleteRecordsResponseTopicPartition{Partition: p.Partition}

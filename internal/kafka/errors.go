@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	format "github.com/plaitmq/plaitmq/internal/format/kafka"
 	"github.com/plaitmq/plaitmq/internal/txn"
@@ -24,6 +25,14 @@ var commonCodes = errorCodes{
 	{broker.ErrNoQueue, kerr.UnknownTopicOrPartition},
 	{broker.ErrDenied, kerr.TopicAuthorizationFailed},
 	{broker.ErrInvalid, kerr.InvalidRequest},
+	{deniedOn(auth.ClusterKind), kerr.ClusterAuthorizationFailed},
+	{deniedOn(auth.TransactionKind), kerr.TransactionalIDAuthorizationFailed},
+	{deniedOn(auth.TopicKind), kerr.TopicAuthorizationFailed},
+	// A topic may follow any of these.
+	{deniedOn(auth.GroupKind), kerr.TopicAuthorizationFailed},
+	{deniedOn(auth.QueueKind), kerr.TopicAuthorizationFailed},
+	{deniedOn(auth.ExchangeKind), kerr.TopicAuthorizationFailed},
+	{deniedOn(0), kerr.ClusterAuthorizationFailed}, // the login has just ended
 }
 
 // NOT_LEADER_OR_FOLLOWER tells a producer that nothing was stored.
@@ -63,6 +72,8 @@ var readCodes = errorCodes{
 func (codes errorCodes) find(err error) *kerr.Error {
 	if own, ok := errors.AsType[*kerr.Error](err); ok {
 		return own
+	} else if denied, ok := errors.AsType[*broker.DeniedError](err); ok {
+		err = deniedOn(denied.Resource.Kind)
 	}
 	for _, list := range []errorCodes{codes, commonCodes} {
 		for _, row := range list {

@@ -66,7 +66,9 @@ func (c *conn) fetch() error {
 		reply.release()
 		last = !c.park(deadline, heldFor, woken)
 		cancel()
-		if hadSome && !last {
+		if err := c.session.LoggedIn(); err != nil { // as in admit
+			return err
+		} else if hadSome && !last {
 			// Each look reads everything again, so a fetch that is filling up takes few.
 			socket.Sleep(c.server.ctx, min(wait/16, maxRefillPause, time.Until(deadline)))
 		}

@@ -9,13 +9,11 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/group"
 	"github.com/plaitmq/plaitmq/internal/presence"
 )
-
-var groupOperations = operations(kmsg.ACLOperationRead, kmsg.ACLOperationDelete, kmsg.ACLOperationDescribe,
-	kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs)
 
 // distinct keeps a request that repeats a name from multiplying its answer.
 func distinct(names []string) []string {
@@ -32,7 +30,11 @@ func (c *conn) membership(ctx context.Context, name string) (group.Description, 
 	if err != nil {
 		return group.Description{}, err
 	}
-	return c.session.Membership(ctx, g)
+	d, err := c.session.Membership(ctx, g)
+	if c.session.May(auth.See, auth.Topic(auth.Any)) != nil {
+		d.Members = c.withoutHiddenTopics(d.Members)
+	}
+	return d, err
 }
 
 // describeGroups also describes an incremental group, for tools that know no other API.
@@ -54,7 +56,7 @@ func (c *conn) describeGroups(ctx context.Context, request *kmsg.DescribeGroupsR
 		described.Group, described.ErrorCode, described.ErrorMessage = name, groupCodes.of(err), messageOf(err)
 		described.State, described.ProtocolType, described.Protocol = string(d.State), d.ProtocolType, d.Protocol
 		if request.IncludeAuthorizedOperations && err == nil {
-			described.AuthorizedOperations = groupOperations
+			described.AuthorizedOperations = c.operationsOn(&groupACLs, name)
 		}
 		for _, m := range d.Members {
 			if !m.Classic {
@@ -81,7 +83,7 @@ func (c *conn) consumerGroupDescribe(ctx context.Context, request *kmsg.Consumer
 		described.Group, described.ErrorCode, described.ErrorMessage = name, groupCodes.of(err), messageOf(err)
 		described.State, described.Epoch, described.AssignmentEpoch, described.AssignorName = string(d.State), d.Epoch, d.Epoch, d.Protocol
 		if request.IncludeAuthorizedOperations && err == nil {
-			described.AuthorizedOperations = groupOperations
+			described.AuthorizedOperations = c.operationsOn(&groupACLs, name)
 		}
 		for _, m := range d.Members {
 			member := kmsg.ConsumerGroupDescribeResponseGroupMember{
@@ -125,7 +127,7 @@ func (c *conn) listGroups(ctx context.Context, request *kmsg.ListGroupsRequest) 
 func (c *conn) deleteGroups(ctx context.Context, request *kmsg.DeleteGroupsRequest) *kmsg.DeleteGroupsResponse {
 	response := kmsg.NewPtrDeleteGroupsResponse()
 	for _, name := range distinct(request.Groups) {
-		g, err := c.coordinateUnshared(name)
+		g, err := c.coordinateUnshared("group deleted", name)
 		if err == nil {
 			err = g.Delete(ctx)
 		}
@@ -134,8 +136,11 @@ func (c *conn) deleteGroups(ctx context.Context, request *kmsg.DeleteGroupsReque
 	return response
 }
 
-// coordinateUnshared returns a group unless members of another protocol use its cursors.
-func (c *conn) coordinateUnshared(name string) (*broker.Coordinated, error) {
+// coordinateUnshared returns a group for an operator's change, unless members of another protocol use its cursors.
+func (c *conn) coordinateUnshared(change, name string) (*broker.Coordinated, error) {
+	if err := c.mayManage(change, auth.Group(name)); err != nil {
+		return nil, err
+	}
 	g, err := c.session.Coordinate(name)
 	if err == nil && c.hasOtherMembers(name) {
 		return nil, group.ErrNotEmpty

@@ -34,7 +34,7 @@ func callerOf(memberID string, instanceID *string, epoch int32) group.Caller {
 }
 
 func (c *conn) groupClient() group.Client {
-	return group.Client{ClientID: c.clientID, Host: c.remote.Addr().String()}
+	return group.Client{ClientID: c.clientID, Host: c.remote.Addr().String(), User: c.session.Principal().User}
 }
 
 // coordinate creates the group only for a caller that does not claim to be in it already.

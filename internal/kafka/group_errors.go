@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/group"
 )
@@ -13,6 +14,7 @@ import (
 // Whether a call was refused or its outcome is unknown, a client must find the
 // coordinator and ask again. Java has no case for a timeout in these APIs.
 var groupCodes = errorCodes{
+	{deniedOn(auth.GroupKind), kerr.GroupAuthorizationFailed},
 	{broker.ErrOutcomeUnknown, kerr.CoordinatorNotAvailable},
 	{group.ErrNotCoordinator, kerr.NotCoordinator},
 	{broker.ErrUnavailable, kerr.CoordinatorNotAvailable},

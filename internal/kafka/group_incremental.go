@@ -46,6 +46,9 @@ func (c *conn) beat(ctx context.Context, request *kmsg.ConsumerGroupHeartbeatReq
 		}
 		beat.Owned = new(group.NewPartitions(owned))
 	}
+	if err := c.mayJoin(request.Group, request.SubscribedTopicNames); err != nil {
+		return group.BeatResult{}, err
+	}
 	joins := request.MemberEpoch == group.EpochJoin
 	if joins { // a refused join creates no group
 		if err := beat.Check(); err != nil {

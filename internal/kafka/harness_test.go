@@ -13,7 +13,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/broker/brokertest"
 	"github.com/plaitmq/plaitmq/internal/catalog"
@@ -32,7 +31,12 @@ type testServer struct {
 
 func startServer(t testing.TB, adjust ...func(*limits)) *testServer {
 	t.Helper()
-	b, l := brokertest.Open(t), defaultLimits
+	return serveBroker(t, brokertest.Open(t), adjust...)
+}
+
+func serveBroker(t testing.TB, b *broker.Broker, adjust ...func(*limits)) *testServer {
+	t.Helper()
+	l := defaultLimits
 	for _, change := range adjust {
 		change(&l)
 	}
@@ -49,7 +53,7 @@ func startServer(t testing.TB, adjust ...func(*limits)) *testServer {
 			t.Errorf("budgets still hold %d, %d, %d, %d and %d bytes", b.reads.Used(), b.requests.Used(), b.decodes.Used(), b.replies.Used(), b.shares.Used())
 		}
 	})
-	return &testServer{Server: s, t: t, session: b.Session(auth.Principal{}), address: listener.Addr().String()}
+	return &testServer{Server: s, t: t, session: brokertest.Itself(b), address: listener.Addr().String()}
 }
 
 func must[T any](value T, err error) T {

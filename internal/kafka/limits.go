@@ -20,6 +20,8 @@ const (
 	maxCommitBytes = 8 << 20
 	// maxRequestBytes is for every other request.
 	maxRequestBytes = 4 << 20
+	// maxLoginBytes holds before a login. It fits a connection's own buffer, so nobody takes from a budget.
+	maxLoginBytes = smallReadBytes
 
 	// An array's length is believed before its items are read, so a request can take
 	// this many times its size while it is decoded.
@@ -51,6 +53,7 @@ type limits struct {
 
 	readBytes, requestBytes, decodeBytes, fetchBytes, replyBytes, shareBytes int // see budgets
 
+	login    time.Duration // from the start of a connection
 	silence  time.Duration // between requests, before the connection is closed
 	transfer time.Duration // to send or to read 64 KiB, in the middle of a request or reply
 	stall    time.Duration // as transfer, while others wait for the memory
@@ -69,6 +72,7 @@ var defaultLimits = limits{
 	replyBytes:   192 << 20,
 	shareBytes:   64 << 20,
 
+	login:    10 * time.Second,
 	silence:  10 * time.Minute,
 	transfer: 30 * time.Second,
 	stall:    time.Second,

@@ -22,22 +22,6 @@ var metadataCodes = errorCodes{
 	{broker.ErrOutcomeUnknown, kerr.LeaderNotAvailable},
 }
 
-// Every client may do everything.
-var (
-	topicOperations = operations(kmsg.ACLOperationRead, kmsg.ACLOperationWrite, kmsg.ACLOperationCreate, kmsg.ACLOperationDelete,
-		kmsg.ACLOperationAlter, kmsg.ACLOperationDescribe, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs)
-	offsetsTopicOperations = operations(kmsg.ACLOperationDescribe, kmsg.ACLOperationDescribeConfigs)
-	clusterOperations      = operations(kmsg.ACLOperationCreate, kmsg.ACLOperationAlter, kmsg.ACLOperationDescribe,
-		kmsg.ACLOperationClusterAction, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs, kmsg.ACLOperationIdempotentWrite)
-)
-
-func operations(allowed ...kmsg.ACLOperation) (bits int32) {
-	for _, operation := range allowed {
-		bits |= 1 << operation
-	}
-	return bits
-}
-
 var topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
 
 // checkNewTopicName is Kafka's rule. Topics that other protocols made are served under any name.
@@ -61,16 +45,14 @@ func (c *conn) metadata(ctx context.Context, request *kmsg.MetadataRequest) *kms
 	response := kmsg.NewPtrMetadataResponse()
 	response.ClusterID, response.ControllerID = new(c.server.clusterID()), d.nodes.self // any node takes admin calls
 	if request.IncludeClusterAuthorizedOperations {
-		response.AuthorizedOperations = clusterOperations
+		response.AuthorizedOperations = c.clusterOperations()
 	}
 	for _, at := range d.nodes.brokers {
 		response.Brokers = append(response.Brokers, kmsg.MetadataResponseBroker{NodeID: at.number, Host: at.host, Port: at.port})
 	}
 	add := func(described kmsg.MetadataResponseTopic) {
 		if request.IncludeTopicAuthorizedOperations && described.ErrorCode == 0 {
-			if described.AuthorizedOperations = topicOperations; *described.Topic == broker.OffsetsTopicName {
-				described.AuthorizedOperations = offsetsTopicOperations
-			}
+			described.AuthorizedOperations = c.topicOperations(*described.Topic)
 		}
 		response.Topics = append(response.Topics, described)
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/group"
@@ -63,9 +64,19 @@ func (c *conn) offsetCommit(ctx context.Context, request *kmsg.OffsetCommitReque
 	return response
 }
 
+// refuseAll puts an error that is not nil in the place of the offsets' own, and returns it.
+func refuseAll(offsets []*broker.Offset, err error) error {
+	for _, o := range offsets {
+		o.Err = cmp.Or(err, o.Err)
+	}
+	return err
+}
+
 // groupToCommit returns nil if there is an error, or nothing to commit.
 func (c *conn) groupToCommit(ctx context.Context, name string, who group.Caller, offsets []*broker.Offset) (*broker.Coordinated, error) {
-	if !slices.ContainsFunc(offsets, func(o *broker.Offset) bool { return o.Err == nil }) {
+	if err := refuseAll(offsets, c.session.May(auth.Read|auth.Manage, auth.Group(name))); err != nil {
+		return nil, err
+	} else if !slices.ContainsFunc(offsets, func(o *broker.Offset) bool { return o.Err == nil }) {
 		return nil, nil
 	}
 	outsider := who.Epoch < 0
@@ -83,7 +94,7 @@ func (c *conn) offsetDelete(ctx context.Context, request *kmsg.OffsetDeleteReque
 			offsets = append(offsets, c.offsetIn(topic, err, p.Partition))
 		}
 	}
-	g, err := c.coordinateUnshared(request.Group)
+	g, err := c.coordinateUnshared("offsets deleted", request.Group)
 	if err == nil {
 		err = g.DeleteOffsets(ctx, offsets)
 	}

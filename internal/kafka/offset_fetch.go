@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/message"
@@ -119,6 +120,8 @@ func (f *offsetFetcher) fetch(ctx context.Context, wanted kmsg.OffsetFetchReques
 func (c *conn) groupNamed(name string) (*catalog.Group, error) {
 	if g := c.session.KnownGroup(name); g != nil {
 		return g, nil
+	} else if err := c.session.May(auth.See, auth.Group(name)); err != nil {
+		return nil, err
 	}
 	err := c.syncCatalog()
 	if g := c.session.KnownGroup(name); g != nil {
@@ -170,8 +173,8 @@ func (f *offsetFetcher) fetchListed(ctx context.Context, g *catalog.Group, wante
 		topic := fetchedTopic{Topic: listed.Topic, TopicID: listed.TopicID}
 		for i, number := range listed.Partitions {
 			at, code := noOffset, int16(0)
-			if o := offsets[i]; errors.Is(o.Err, kerr.UnknownTopicID) {
-				code = kerr.UnknownTopicID.Code
+			if o := offsets[i]; errors.Is(o.Err, kerr.UnknownTopicID) || errors.Is(o.Err, kerr.TopicAuthorizationFailed) {
+				code = commonCodes.of(o.Err)
 			} else if o.Err == nil {
 				if committed, exists := stored[o.Queue.ID()]; exists {
 					at = committed

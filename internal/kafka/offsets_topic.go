@@ -4,6 +4,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 )
@@ -27,12 +28,17 @@ func (c *conn) offsetsTopic() (*catalog.Topic, error) {
 
 // listedTopic returns nil unless a name is in this node's Metadata. It does not wait.
 func (c *conn) listedTopic(name string) *catalog.Topic {
-	if name == broker.OffsetsTopicName {
+	if name != broker.OffsetsTopicName {
+		return c.session.KnownTopic(name)
+	} else if c.session.May(auth.See, auth.Topic(name)) == nil {
 		return c.server.broker.OffsetsTopic()
 	}
-	return c.session.KnownTopic(name)
+	return nil
 }
 
 func (c *conn) listedTopics() []*catalog.Topic {
-	return append(c.session.Topics(), c.server.broker.OffsetsTopic())
+	if offsets := c.listedTopic(broker.OffsetsTopicName); offsets != nil {
+		return append(c.session.Topics(), offsets)
+	}
+	return c.session.Topics()
 }

@@ -6,7 +6,9 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/message"
@@ -33,9 +35,14 @@ func (c *conn) syncCatalog() error {
 	return c.syncErr
 }
 
-// topicNamed fails with broker.ErrUnavailable if it cannot tell that there is none.
+// topicNamed fails with broker.ErrUnavailable if it cannot tell that there is none. Like topicWithID
+// it refuses a topic that the user may not use in this request.
 func (c *conn) topicNamed(name string) (*catalog.Topic, error) {
-	if name == broker.OffsetsTopicName {
+	if topic := c.session.KnownTopic(name); topic != nil && name != broker.OffsetsTopicName {
+		return c.mayUse(topic, nil)
+	} else if err := c.mayUseNamed(name); err != nil {
+		return nil, err
+	} else if name == broker.OffsetsTopicName {
 		return c.offsetsTopic()
 	}
 	return c.findTopic(kerr.UnknownTopicOrPartition, func() *catalog.Topic { return c.session.KnownTopic(name) })
@@ -43,16 +50,24 @@ func (c *conn) topicNamed(name string) (*catalog.Topic, error) {
 
 func (c *conn) topicWithID(id [16]byte) (*catalog.Topic, error) {
 	if be.Uint64(id[8:]) == 0 && be.Uint64(id[:]) == c.server.broker.ClusterID() {
-		return c.offsetsTopic()
+		return c.topicNamed(broker.OffsetsTopicName)
+	} else if topic := c.knownTopicWithID(c.session, id); topic != nil {
+		return c.mayUse(topic, nil)
 	}
-	return c.findTopic(kerr.UnknownTopicID, func() *catalog.Topic { return c.knownTopicWithID(id) })
+	// A client that has lost its last grant must hear so, and not retry. One that only asks what has the id learns nothing.
+	if key := kmsg.Key(c.header.key); key != kmsg.Metadata && key != kmsg.DeleteTopics {
+		if topic := c.knownTopicWithID(c.session.Vouched(), id); topic != nil && c.session.MayOnTopic(auth.See, topic) != nil {
+			return nil, errHiddenTopic
+		}
+	}
+	return c.mayUse(c.findTopic(kerr.UnknownTopicID, func() *catalog.Topic { return c.knownTopicWithID(c.session, id) }))
 }
 
-func (c *conn) knownTopicWithID(id [16]byte) *catalog.Topic {
+func (c *conn) knownTopicWithID(to *broker.Session, id [16]byte) *catalog.Topic {
 	if be.Uint64(id[:]) != c.server.broker.ClusterID() {
 		return nil
 	}
-	return c.session.KnownTopicOf(message.QueueID(be.Uint64(id[8:])))
+	return to.KnownTopicOf(message.QueueID(be.Uint64(id[8:])))
 }
 
 func (c *conn) findTopic(absent error, find func() *catalog.Topic) (*catalog.Topic, error) {

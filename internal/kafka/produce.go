@@ -10,6 +10,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	format "github.com/plaitmq/plaitmq/internal/format/kafka"
@@ -73,6 +74,8 @@ func (c *conn) produce() error {
 		p.refusal = kerr.UnsupportedVersion
 	} else if acks < -1 || acks > 1 {
 		p.refusal = kerr.InvalidRequiredAcks
+	} else if transaction.ID != "" {
+		p.refusal = c.session.May(auth.Write, auth.Transaction(transaction.ID))
 	}
 	for topics := in.length(); topics > 0 && in.err == nil; topics-- {
 		p.readTopic()

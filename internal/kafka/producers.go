@@ -12,7 +12,7 @@ import (
 )
 
 // initProducerID draws 63 random bits, which needs no quorum. Two ids matter to each other
-// only while one partition remembers both.
+// only while one partition remembers both. Any user may have one, as it is stored nowhere.
 func (c *conn) initProducerID(ctx context.Context, request *kmsg.InitProducerIDRequest) *kmsg.InitProducerIDResponse {
 	if request.TransactionalID != nil {
 		return c.initTransactions(ctx, request)

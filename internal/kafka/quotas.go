@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"math"
@@ -13,13 +14,23 @@ import (
 	"github.com/plaitmq/plaitmq/internal/catalog"
 )
 
-const clientEntity = "client-id"
+// quotaEntities names the kinds of subject that Kafka has too.
+var quotaEntities = map[catalog.SubjectKind]string{catalog.ClientSubject: "client-id", catalog.UserSubject: "user"}
+
+func subjectKindOf(entity string) (_ catalog.SubjectKind, known bool) {
+	for kind, name := range quotaEntities {
+		if name == entity {
+			return kind, true
+		}
+	}
+	return 0, false
+}
 
 var quotaMeasures = map[string]catalog.Measure{"producer_byte_rate": catalog.SentBytes, "consumer_byte_rate": catalog.ReadBytes}
 
 func (c *conn) describeClientQuotas(ctx context.Context, request *kmsg.DescribeClientQuotasRequest) *kmsg.DescribeClientQuotasResponse {
 	matches, err := quotaFilter(request)
-	if err == nil {
+	if err = cmp.Or(c.mayMonitor(), err); err == nil {
 		err = c.session.Sync(ctx)
 	}
 	if err != nil {
@@ -27,7 +38,7 @@ func (c *conn) describeClientQuotas(ctx context.Context, request *kmsg.DescribeC
 	}
 	response, limits := &kmsg.DescribeClientQuotasResponse{Entries: []kmsg.DescribeClientQuotasResponseEntry{}}, c.session.Limits()
 	for _, subject := range slices.SortedFunc(maps.Keys(limits), broker.Subject.Compare) {
-		entry := kmsg.DescribeClientQuotasResponseEntry{Entity: []kmsg.DescribeClientQuotasResponseEntryEntity{{Type: clientEntity}}}
+		entry := kmsg.DescribeClientQuotasResponseEntry{Entity: []kmsg.DescribeClientQuotasResponseEntryEntity{{Type: quotaEntities[subject.Kind]}}}
 		if subject.Name != broker.AnyClient {
 			entry.Entity[0].Name = &subject.Name
 		}
@@ -36,31 +47,31 @@ func (c *conn) describeClientQuotas(ctx context.Context, request *kmsg.DescribeC
 				entry.Values = append(entry.Values, kmsg.DescribeClientQuotasResponseEntryValue{Key: key, Value: float64(rate)})
 			}
 		}
-		if subject.Kind == catalog.ClientSubject && len(entry.Values) > 0 && matches(entry.Entity[0].Name) {
+		if on := entry.Entity[0]; on.Type != "" && len(entry.Values) > 0 && matches(on.Type, on.Name) {
 			response.Entries = append(response.Entries, entry)
 		}
 	}
 	return response
 }
 
-// quotaFilter's result takes nil for the default client. No quota is on a user or an address.
-func quotaFilter(request *kmsg.DescribeClientQuotasRequest) (func(name *string) bool, error) {
+// quotaFilter's result takes nil for the default. No quota is on an address, or on two entities at once.
+func quotaFilter(request *kmsg.DescribeClientQuotasRequest) (func(entity string, name *string) bool, error) {
 	seen := map[string]bool{}
 	for _, part := range request.Components {
-		switch {
-		case part.EntityType != clientEntity && part.EntityType != "user" && part.EntityType != "ip":
+		switch _, known := subjectKindOf(part.EntityType); {
+		case !known && part.EntityType != "ip":
 			return nil, explained(kerr.UnsupportedVersion, "there is no entity type %.100q", part.EntityType)
 		case seen[part.EntityType], part.MatchType < 0, part.MatchType > kmsg.QuotasMatchTypeAny, (part.MatchType == kmsg.QuotasMatchTypeExact) != (part.Match != nil):
 			return nil, explained(kerr.InvalidRequest, "give each entity type once, and a name only for an exact match")
 		}
 		seen[part.EntityType] = true
 	}
-	return func(name *string) bool {
+	return func(entity string, name *string) bool {
 		if len(request.Components) == 0 {
 			return !request.Strict
 		}
 		part := request.Components[0]
-		return len(seen) == 1 && seen[clientEntity] && (part.MatchType == kmsg.QuotasMatchTypeAny ||
+		return len(seen) == 1 && seen[entity] && (part.MatchType == kmsg.QuotasMatchTypeAny ||
 			name == nil && part.Match == nil || name != nil && part.Match != nil && *name == *part.Match)
 	}, nil
 }
@@ -81,14 +92,17 @@ func (c *conn) alterClientQuotas(ctx context.Context, request *kmsg.AlterClientQ
 	return response
 }
 
-var quotaCodes = append(errorCodes{{broker.ErrRefused, kerr.PolicyViolation}}, configCodes...)
+var quotaCodes = append(errorCodes{{broker.ErrRefused, kerr.PolicyViolation}, {broker.ErrNoUser, kerr.InvalidRequest}}, configCodes...)
 
 func parseQuota(entry kmsg.AlterClientQuotasRequestEntry) (broker.Subject, broker.LimitEdit, error) {
-	subject, edit := broker.Subject{Kind: catalog.ClientSubject, Name: broker.AnyClient}, broker.LimitEdit{}
-	if len(entry.Entity) != 1 || entry.Entity[0].Type != clientEntity {
-		return subject, nil, explained(kerr.InvalidRequest, "plaitmq has quotas only for a client-id, by itself")
+	subject, edit := broker.Subject{Name: broker.AnyClient}, broker.LimitEdit{}
+	if len(entry.Entity) == 1 {
+		subject.Kind, _ = subjectKindOf(entry.Entity[0].Type)
+	}
+	if subject.Kind == 0 {
+		return subject, nil, explained(kerr.InvalidRequest, "plaitmq has quotas only for a client-id or a user, by itself")
 	} else if name := entry.Entity[0].Name; name != nil && *name == broker.AnyClient {
-		return subject, nil, explained(kerr.InvalidRequest, "%q stands for the default client; ask for the default entity", broker.AnyClient)
+		return subject, nil, explained(kerr.InvalidRequest, "%q stands for the default; ask for the default entity", broker.AnyClient)
 	} else if name != nil {
 		subject.Name = *name
 	}

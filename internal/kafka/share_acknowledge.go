@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/group"
 )
@@ -52,6 +53,7 @@ var shareCodes = slices.Concat(errorCodes{
 
 // sessionCodes are for a request as a whole, after which a client opens a new session.
 var sessionCodes = errorCodes{
+	{deniedOn(auth.GroupKind), kerr.GroupAuthorizationFailed},
 	{broker.ErrNoGroup, kerr.GroupIDNotFound},
 	{group.ErrNotShareGroup, kerr.GroupIDNotFound},
 	{broker.ErrUnavailable, kerr.ShareSessionNotFound},

@@ -61,7 +61,10 @@ func (c *conn) shareFetch() error {
 	}
 	f.acks.wait()
 	call.leave()
-	if err = f.write(); err != nil {
+	if err = c.session.LoggedIn(); err == nil { // as in admit
+		err = f.write()
+	}
+	if err != nil {
 		c.session.Unsend(f.group, &f.leases)
 	}
 	return err
@@ -231,18 +234,24 @@ func (f *shareFetch) lease(ctx context.Context, wait time.Duration) bool {
 		return true
 	}
 	_ = r.holdExactly(0) // which cannot fail
-	if err == nil || ctx.Err() != nil || c.session.MayRead(c.session.KnownGroup(f.group.Name)) != nil {
+	if err == nil || ctx.Err() != nil || f.isHeldUp() {
 		return r.urgent
 	}
 	f.blame(bounded, err)
 	return true
 }
 
+// isHeldUp is true of a group that is paused, and of one that the next request will be refused for.
+func (f *shareFetch) isHeldUp() bool {
+	session := f.conn.session
+	return session.MayRead(session.Vouched().KnownGroup(f.group.Name)) != nil
+}
+
 // allow narrows a request to what a pause and the rate limits leave.
 func (f *shareFetch) allow(request *broker.LeaseRequest) {
 	c, r := f.conn, f.reply
 	f.queues, r.heldFor, r.limited = f.queues[:0], 0, c.server.broker.HasLimits()
-	if c.session.MayRead(c.session.KnownGroup(f.group.Name)) != nil {
+	if f.isHeldUp() {
 		return
 	}
 	for i := range r.parts {

@@ -246,7 +246,7 @@ func TestAShareFetchIsWokenAndHeldBackAsAFetchIs(t *testing.T) {
 	w.produce("t", sealed(newBatch(strings.Repeat("x", 10_000))))
 	park(acks(0, 0, ackAccept))
 	expectText(t, "the offset while paused", w.sharedOffset(), "at 1, lag 1")
-	expectCode(t, "a quota", w.setQuota(clientEntity, nil, quota{Key: "consumer_byte_rate", Value: 100}), nil)
+	expectCode(t, "a quota", w.setQuota("client-id", nil, quota{Key: "consumer_byte_rate", Value: 100}), nil)
 	must(0, s.session.ResumeGroup(t.Context(), s.session.KnownGroup("g")))
 	expectText(t, "records after the pause", len(a.valuesIn(a.fetched())), "1")
 
@@ -254,7 +254,7 @@ func TestAShareFetchIsWokenAndHeldBackAsAFetchIs(t *testing.T) {
 	if muted := ask[*kmsg.ShareFetchResponse](a.wire, a.request(10)); muted.ThrottleMillis == 0 || len(muted.Topics) > 0 {
 		t.Errorf("a muted fetch got %+v", muted)
 	}
-	expectCode(t, "no quota", w.setQuota(clientEntity, nil, quota{Key: "consumer_byte_rate", Remove: true}), nil)
+	expectCode(t, "no quota", w.setQuota("client-id", nil, quota{Key: "consumer_byte_rate", Remove: true}), nil)
 	a.expect("last")
 }
 

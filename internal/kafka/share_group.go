@@ -40,6 +40,8 @@ func (c *conn) shareBeat(ctx context.Context, request *kmsg.ShareGroupHeartbeatR
 	beat.Rack = orEmpty(request.RackID)
 	if err := beat.Check(); err != nil { // a refused join creates no group
 		return group.BeatResult{}, err
+	} else if err := c.mayJoin(request.GroupID, beat.Topics); err != nil {
+		return group.BeatResult{}, err
 	}
 	g, err := c.coordinate(ctx, request.GroupID, beat.Epoch == group.EpochJoin)
 	if err != nil {
@@ -64,7 +66,7 @@ func (c *conn) shareGroupDescribe(ctx context.Context, request *kmsg.ShareGroupD
 		described.GroupID, described.ErrorCode, described.ErrorMessage = name, groupCodes.of(err), messageOf(err)
 		described.GroupState, described.GroupEpoch, described.AssignmentEpoch, described.Assignor = string(d.State), d.Epoch, d.Epoch, d.Protocol
 		if request.IncludeAuthorizedOperations && err == nil {
-			described.AuthorizedOperations = groupOperations
+			described.AuthorizedOperations = c.operationsOn(&groupACLs, name)
 		}
 		for _, m := range d.Members {
 			member := kmsg.ShareGroupDescribeResponseGroupMember{

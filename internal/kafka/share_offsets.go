@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/group"
@@ -91,16 +92,20 @@ func (c *conn) listedShareOffsets(all []broker.Progress, wanted []kmsg.DescribeS
 	}
 	for _, listed := range wanted {
 		answered := shareOffsetsTopic{Topic: listed.Topic}
-		topic, _ := c.topicNamed(listed.Topic) // one that does not exist has no offsets, and no error
+		topic, err := c.topicNamed(listed.Topic)
 		if topic != nil {
 			answered.TopicID = c.server.topicID(topic)
+		} else if !errors.Is(err, kerr.TopicAuthorizationFailed) { // one that does not exist has no offsets, and no error
+			err = nil
 		}
 		for _, number := range listed.Partitions {
 			var p *broker.Progress
 			if topic != nil && number >= 0 && int(number) < len(topic.Queues) {
 				p = byQueue[topic.Queues[number]]
 			}
-			answered.Partitions = append(answered.Partitions, shareOffsetOf(number, p))
+			offset := shareOffsetOf(number, p)
+			offset.ErrorCode, offset.ErrorMessage = groupCodes.of(err), messageOf(err)
+			answered.Partitions = append(answered.Partitions, offset)
 		}
 		topics = append(topics, answered)
 	}
@@ -144,7 +149,9 @@ func (c *conn) alterShareGroupOffsets(ctx context.Context, request *kmsg.AlterSh
 }
 
 func (c *conn) moveShare(ctx context.Context, name string, offsets []*broker.Offset) error {
-	if c.hasOtherMembers(name) {
+	if err := c.mayManage("group moved", auth.Group(name)); err != nil {
+		return err
+	} else if c.hasOtherMembers(name) {
 		return group.ErrNotEmpty
 	}
 	g, err := c.session.CoordinateOrCreate(ctx, name)
@@ -165,7 +172,7 @@ func (c *conn) deleteShareGroupOffsets(ctx context.Context, request *kmsg.Delete
 		}
 		response.Topics = append(response.Topics, answered)
 	}
-	g, err := c.coordinateUnshared(request.GroupID)
+	g, err := c.coordinateUnshared("offsets deleted", request.GroupID)
 	if err == nil {
 		err = g.ForgetShare(ctx, topics)
 	}

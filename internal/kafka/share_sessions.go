@@ -10,6 +10,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/message"
@@ -90,6 +91,8 @@ func (c *conn) enterSession(ctx context.Context, groupName, member *string, epoc
 	key := sessionKey{orEmpty(groupName), orEmpty(member)}
 	if key.group == "" || key.member == "" || len(key.member) > maxMemberIDBytes {
 		return nil, explained(kerr.InvalidRequest, "give a group, and a member id of 1 to %d bytes", maxMemberIDBytes)
+	} else if err := c.session.May(auth.Read, auth.Group(key.group)); err != nil { // a session's requests may come on any connection
+		return nil, err
 	}
 	call := &sessionCall{conn: c, closes: epoch == sessionCloses}
 	var err error
@@ -202,10 +205,11 @@ func (c *conn) endSession(s *shareSession) {
 // heldHere returns a partition in which the member's leases are this session's. In one that
 // has moved they are not, as the member may have another session there by now.
 func (c *conn) heldHere(part *sessionPart) (_ broker.Queue, held bool) {
-	q := broker.Queue{Topic: c.knownTopicWithID(part.topic), Number: int(part.number)}
+	q := broker.Queue{Topic: c.knownTopicWithID(c.session.Vouched(), part.topic), Number: int(part.number)}
 	return q, part.begun && q.Topic != nil && c.server.broker.Leadership(q).Here
 }
 
+// releaseLocks also works for a member that has lost its grants.
 func (c *conn) releaseLocks(s *shareSession) {
 	var queues []broker.Queue
 	for _, part := range s.parts {
@@ -213,10 +217,11 @@ func (c *conn) releaseLocks(s *shareSession) {
 			queues = append(queues, q)
 		}
 	}
-	if g := c.session.KnownGroup(s.group); len(queues) > 0 && g != nil && g.ID == s.groupID {
+	vouched := c.session.Vouched()
+	if g := vouched.KnownGroup(s.group); len(queues) > 0 && g != nil && g.ID == s.groupID {
 		ctx, cancel := context.WithTimeout(c.server.forced, releaseTime)
 		defer cancel()
-		_ = c.session.ReleaseLeases(ctx, g, queues, s.token) // see releaseTime
+		_ = vouched.ReleaseLeases(ctx, g, queues, s.token) // see releaseTime
 	}
 }
 

@@ -15,7 +15,7 @@ func (c *conn) noteRequest(key kmsg.Key) {
 		return
 	}
 	switch key {
-	case kmsg.ApiVersions, kmsg.SASLHandshake, kmsg.Metadata, kmsg.FindCoordinator, kmsg.InitProducerID, kmsg.DescribeCluster:
+	case kmsg.ApiVersions, kmsg.SASLHandshake, kmsg.SASLAuthenticate, kmsg.Metadata, kmsg.FindCoordinator, kmsg.InitProducerID, kmsg.DescribeCluster:
 	default:
 		c.arrived = true
 		c.server.strays.Arrived(c.remote.Addr())

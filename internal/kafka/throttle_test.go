@@ -25,14 +25,14 @@ func TestAQuotaThrottlesAndMutesUntilItIsRemoved(t *testing.T) {
 	s := startServer(t)
 	s.createTopic("t", 1)
 	w, admin := s.dial(), s.dial()
-	expectCode(t, "a user", admin.setQuota("user", nil, quota{Key: "producer_byte_rate", Value: 1}), kerr.InvalidRequest)
-	expectCode(t, "another key", admin.setQuota(clientEntity, nil, quota{Key: "request_percentage", Value: 1}), kerr.InvalidRequest)
-	expectCode(t, "zero", admin.setQuota(clientEntity, nil, quota{Key: "producer_byte_rate"}), kerr.InvalidRequest)
-	expectCode(t, "by name", admin.setQuota(clientEntity, new("test"), quota{Key: "producer_byte_rate", Value: 100}), nil)
-	expectCode(t, "the default", admin.setQuota(clientEntity, nil, quota{Key: "consumer_byte_rate", Value: 100}), nil)
+	expectCode(t, "an address", admin.setQuota("ip", nil, quota{Key: "producer_byte_rate", Value: 1}), kerr.InvalidRequest)
+	expectCode(t, "another key", admin.setQuota("client-id", nil, quota{Key: "request_percentage", Value: 1}), kerr.InvalidRequest)
+	expectCode(t, "zero", admin.setQuota("client-id", nil, quota{Key: "producer_byte_rate"}), kerr.InvalidRequest)
+	expectCode(t, "by name", admin.setQuota("client-id", new("test"), quota{Key: "producer_byte_rate", Value: 100}), nil)
+	expectCode(t, "the default", admin.setQuota("client-id", nil, quota{Key: "consumer_byte_rate", Value: 100}), nil)
 	for match, want := range map[kmsg.QuotasMatchType]int{kmsg.QuotasMatchTypeDefault: 1, kmsg.QuotasMatchTypeAny: 2} {
 		got := ask[*kmsg.DescribeClientQuotasResponse](admin, &kmsg.DescribeClientQuotasRequest{
-			Components: []kmsg.DescribeClientQuotasRequestComponent{{EntityType: clientEntity, MatchType: match}},
+			Components: []kmsg.DescribeClientQuotasRequestComponent{{EntityType: "client-id", MatchType: match}},
 		}).Entries
 		if len(got) != want || got[0].Entity[0].Name != nil || got[0].Values[0].Key != "consumer_byte_rate" || got[0].Values[0].Value != 100 {
 			t.Errorf("match type %d found %+v", match, got)
@@ -53,7 +53,7 @@ func TestAQuotaThrottlesAndMutesUntilItIsRemoved(t *testing.T) {
 	if again := ask[*kmsg.FetchResponse](reader, fetchRequest("t", 0)); again.ThrottleMillis == 0 || len(again.Topics[0].Partitions[0].RecordBatches) > 0 {
 		t.Fatalf("a muted fetch got %+v", again)
 	}
-	admin.setQuota(clientEntity, new("test"), quota{Key: "producer_byte_rate", Remove: true})
+	admin.setQuota("client-id", new("test"), quota{Key: "producer_byte_rate", Remove: true})
 	if got := w.receive().(*kmsg.ProduceResponse); got.ThrottleMillis != 0 || got.Topics[0].Partitions[0].BaseOffset != 1 {
 		t.Fatalf("the muted produce got %+v", got)
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 )
@@ -21,8 +22,8 @@ func (c *conn) createTopics(ctx context.Context, request *kmsg.CreateTopicsReque
 	response := &kmsg.CreateTopicsResponse{Topics: make([]kmsg.CreateTopicsResponseTopic, len(request.Topics))}
 	nameOf := func(wanted kmsg.CreateTopicsRequestTopic) string { return wanted.Topic }
 	for at, err := range changeEach(request.Topics, nameOf, func(at int) error {
-		if syncErr != nil {
-			return syncErr
+		if err := cmp.Or(c.mayManage("topic set", auth.Topic(request.Topics[at].Topic)), syncErr); err != nil {
+			return err
 		}
 		spec, err := c.specOfNewTopic(request.Topics[at], held)
 		if err != nil {
@@ -140,6 +141,9 @@ func (c *conn) topicToDelete(name *string, id [16]byte) (*catalog.Topic, error) 
 	case hasID:
 		return c.topicWithID(id)
 	}
+	if err := c.mayManage("topic deleted", auth.Topic(*name)); err != nil {
+		return nil, err
+	}
 	return c.topicNamed(*name)
 }
 
@@ -179,7 +183,9 @@ func (c *conn) addPartitions(spec *broker.TopicSpec, wanted kmsg.CreatePartition
 }
 
 func (c *conn) changeTopic(ctx context.Context, name string, validateOnly bool, edit func(*broker.TopicSpec) error) error {
-	if name == broker.OffsetsTopicName {
+	if err := c.mayManage("topic set", auth.Topic(name)); err != nil {
+		return err
+	} else if name == broker.OffsetsTopicName {
 		return errOffsetsTopic
 	} else if !validateOnly {
 		_, err := c.session.ChangeTopic(ctx, name, edit)

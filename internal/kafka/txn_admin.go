@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/txn"
 )
@@ -135,13 +136,14 @@ var markerCodes = slices.Concat(errorCodes{{broker.ErrOutcomeUnknown, kerr.NotLe
 // the whole of it, and only a transaction's own producer can commit.
 func (c *conn) writeTxnMarkers(ctx context.Context, request *kmsg.WriteTxnMarkersRequest) *kmsg.WriteTxnMarkersResponse {
 	response := kmsg.NewPtrWriteTxnMarkersResponse()
+	denied := c.mayManage("Kafka transaction aborted", auth.Cluster)
 	for _, marker := range request.Markers {
 		answer, aborted := kmsg.WriteTxnMarkersResponseMarker{ProducerID: marker.ProducerID}, false
 		for _, listed := range marker.Topics {
 			topic, topicErr := c.topicNamed(listed.Topic)
 			answered := kmsg.WriteTxnMarkersResponseMarkerTopic{Topic: listed.Topic}
 			for _, number := range listed.Partitions {
-				q, _, err := c.ledQueue(topic, topicErr, number, anyEpoch)
+				q, _, err := c.ledQueue(topic, cmp.Or(denied, topicErr), number, anyEpoch)
 				if err == nil && marker.Committed {
 					err = kerr.ClusterAuthorizationFailed
 				} else if err == nil && !aborted {

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/txn"
 )
@@ -34,6 +35,7 @@ const (
 
 // Whether a call was refused or its outcome is unknown, a producer asks again.
 var txnCodes = errorCodes{
+	{deniedOn(auth.GroupKind), kerr.GroupAuthorizationFailed},
 	{broker.ErrOutcomeUnknown, kerr.CoordinatorNotAvailable},
 	{txn.ErrNotCoordinator, kerr.NotCoordinator},
 	{broker.ErrUnavailable, kerr.CoordinatorNotAvailable},
@@ -99,7 +101,10 @@ func (c *conn) addPartitionsToTxn(ctx context.Context, request *kmsg.AddPartitio
 			}
 		}
 	}
-	if err == nil && len(queues) > 0 {
+	if denied := c.session.May(auth.Write, auth.Transaction(request.TransactionalID)); denied != nil {
+		clear(failures)
+		err = denied
+	} else if err == nil && len(queues) > 0 {
 		err = c.session.AddToTransaction(ctx, txnCaller(request.TransactionalID, request.ProducerID, request.ProducerEpoch, false), queues)
 	}
 	response, code := kmsg.NewPtrAddPartitionsToTxnResponse(), c.txnCode(request.TransactionalID, otherWithFenced, err)
@@ -140,7 +145,11 @@ func (c *conn) txnOffsetCommit(ctx context.Context, request *kmsg.TxnOffsetCommi
 		}
 	}
 	member := callerOf(request.MemberID, request.InstanceID, request.Generation)
-	g, err := c.groupToCommit(ctx, request.Group, member, offsets)
+	var g *broker.Coordinated
+	err := refuseAll(offsets, c.session.May(auth.Write, auth.Transaction(request.TransactionalID)))
+	if err == nil {
+		g, err = c.groupToCommit(ctx, request.Group, member, offsets)
+	}
 	if g != nil {
 		producer := txnCaller(request.TransactionalID, request.ProducerID, request.ProducerEpoch, request.Version >= offsetCommitThatImplies)
 		err = g.StageOffsets(ctx, producer, member, offsets)
