@@ -25,6 +25,7 @@ var errGoodbye = errors.New("closed by the client")
 type conn struct {
 	server *Server
 	socket *socket.Conn
+	remote string
 	out    socket.Output
 	turns  chan struct{} // has an item for each consumer that is reading messages
 	// ctx ends when the socket is closed.
@@ -39,6 +40,7 @@ type conn struct {
 	vhostName                  string
 	vhost                      *exchange.Conn
 	session                    *broker.Session
+	stopWatching               func() // for the end of the login
 
 	// Only the reading goroutine touches these.
 	in        socket.Input
@@ -80,13 +82,13 @@ func (s *Server) serve(client net.Conn) {
 		return
 	}
 	c := &conn{
-		server: s, socket: tcp, who: auth.Principal{Remote: client.RemoteAddr().String()},
+		server: s, socket: tcp, remote: client.RemoteAddr().String(),
 		frameBytes: firstFrameBytes, deadline: time.Now().Add(s.limits.handshake), channels: map[uint16]*channel{},
 		turns: make(chan struct{}, maxTurns),
 	}
 	c.ctx, c.cancel = context.WithCancel(s.forced)
 	c.confirmed.L, c.stall.Evict = &c.mu, c.evict
-	c.in.Init(tcp, s.budgets.reads, readBufferBytes)
+	c.in.Init(tcp, s.budgets.logins, loginBufferBytes)
 	c.out.Init(&s.output, tcp, c.abort)
 	defer context.AfterFunc(s.forced, func() { c.abort(nil) })()
 	defer context.AfterFunc(s.ctx, func() { c.interrupt(errShutdown) })()
@@ -119,6 +121,7 @@ func (c *conn) finish(cause error) {
 		c.forget(ch)
 	}
 	if c.vhost != nil {
+		c.stopWatching()
 		c.vhost.Close(ctx)
 	}
 	c.stopPulse()

@@ -87,6 +87,8 @@ func exceptionOf(err error, method wire.Method) *exception {
 		return e
 	} else if is {
 		return &exception{e.code, e.text, method}
+	} else if denied, is := errors.AsType[*broker.DeniedError](err); is && denied.Resource.Kind.InVirtualHost() {
+		return &exception{accessRefused, refusalOf(denied), method}
 	}
 	for _, known := range errorCodes {
 		if errors.Is(err, known.class) {
@@ -121,5 +123,5 @@ func (c *conn) sendClose(channel uint16, method wire.Method, e *exception) {
 }
 
 func (c *conn) complain(what string, attributes ...any) {
-	c.server.complaints.Do(func() { c.server.options.Logger.Warn(what, append(attributes, "client", c.who.Remote)...) })
+	c.server.complaints.Do(func() { c.server.options.Logger.Warn(what, append(attributes, "client", c.remote)...) })
 }

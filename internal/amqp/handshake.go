@@ -1,8 +1,6 @@
 package amqp
 
 import (
-	"bytes"
-	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -14,8 +12,6 @@ import (
 
 // oldProtocol is how some clients of 0-9-1 still begin.
 const oldProtocol = "AMQP\x01\x01\x00\x09"
-
-const guest = "guest"
 
 func (s *Server) properties() format.RawTable {
 	var capabilities format.Table
@@ -51,7 +47,7 @@ func (c *conn) greet() error {
 	}
 	c.ahead, c.expected = c.in.Data[len(header):], wire.ConnectionStartOK
 	c.keepAhead()
-	c.reply(0, wire.ConnectionStart, uint8(0), uint8(9), c.server.properties(), []byte("PLAIN AMQPLAIN ANONYMOUS"), []byte("en_US"))
+	c.reply(0, wire.ConnectionStart, uint8(0), uint8(9), c.server.properties(), c.server.mechanisms(), []byte("en_US"))
 	return nil
 }
 
@@ -61,12 +57,7 @@ func (c *conn) handleMethod(method wire.Method, f wire.Fields) error {
 	case method == wire.ConnectionClose:
 		return c.goodbye(&f)
 	case method == wire.ConnectionUpdateSecret && c.expected == 0:
-		_, _ = f.LongBytes(), f.ShortBytes()
-		if err := checkFields(&f); err != nil {
-			return err
-		}
-		c.reply(0, wire.ConnectionUpdateSecretOK)
-		return nil
+		return c.updateSecret(&f)
 	case method != c.expected:
 		return raise(channelError, "unexpected %s on channel 0", method)
 	case method == wire.ConnectionStartOK:
@@ -75,54 +66,6 @@ func (c *conn) handleMethod(method wire.Method, f wire.Fields) error {
 		return c.tune(&f)
 	}
 	return c.open(&f)
-}
-
-func (c *conn) logIn(f *wire.Fields) error {
-	properties, mechanism, response, _ := f.Table(), f.Text(), f.LongBytes(), f.ShortBytes()
-	if err := checkFields(f); err != nil {
-		return err
-	}
-	capabilities, _ := properties.Lookup("capabilities")
-	table, _ := capabilities.Decode().(format.Table)
-	has := func(name string) bool { value, _ := table.Get(name); return value == true }
-	user, err := c.server.userOf(mechanism, response)
-	if err != nil {
-		if !has("authentication_failure_close") {
-			c.abort(err) // it expects no reason
-		}
-		return err
-	}
-	c.hearsCancels, c.hearsBlocked = has("consumer_cancel_notify"), has("connection.blocked")
-	c.who.User, c.name, c.expected = user, shortText(cmp.Or(textIn(properties, "connection_name"), user)), wire.ConnectionTuneOK
-	c.reply(0, wire.ConnectionTune, uint16(maxChannels), uint32(maxFrameBytes), uint16(heartbeatSeconds))
-	return nil
-}
-
-func textIn(table format.RawTable, name string) string {
-	value, _ := table.Lookup(name)
-	text, _ := value.Text()
-	return string(text)
-}
-
-// userOf knows only guest, as a new RabbitMQ does.
-func (s *Server) userOf(mechanism string, response []byte) (string, error) {
-	var user, password string
-	switch mechanism {
-	case "PLAIN":
-		if parts := bytes.SplitN(response, []byte{0}, 4); len(parts) == 3 {
-			user, password = string(parts[1]), string(parts[2])
-		}
-	case "AMQPLAIN":
-		user, password = textIn(response, "LOGIN"), textIn(response, "PASSWORD")
-	case "ANONYMOUS":
-		return guest, nil
-	default:
-		return "", raise(commandInvalid, "unknown authentication mechanism '%s'", mechanism)
-	}
-	if user == guest && password == guest || s.options.AnyLogin && user != "" && len(user) <= format.MaxShortBytes {
-		return user, nil
-	}
-	return "", raise(accessRefused, "Login was refused using authentication mechanism %s. Log in as guest with the password guest, or start plaitmq with --insecure to let any user in", mechanism)
 }
 
 func (c *conn) tune(f *wire.Fields) error {
@@ -143,14 +86,9 @@ func (c *conn) open(f *wire.Fields) error {
 	name, _, _ := f.Text(), f.ShortBytes(), f.Bits()
 	if err := checkFields(f); err != nil {
 		return err
-	}
-	ctx, cancel := c.request()
-	defer cancel()
-	vhost, err := c.server.options.Exchanges.Connect(ctx, name, c.who)
-	if err != nil {
+	} else if err := c.enter(name); err != nil {
 		return err
 	}
-	c.vhostName, c.vhost, c.publisher, c.session = name, vhost, vhost.NewPublisher(c.name), c.server.options.Broker.Session(c.who)
 	c.expected, c.deadline = 0, time.Time{}
 	c.startPulse()
 	c.reply(0, wire.ConnectionOpenOK, "")

@@ -15,6 +15,7 @@ import (
 	dto "github.com/prometheus/client_model/go"
 
 	"github.com/plaitmq/plaitmq/internal/amqp/wire"
+	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/broker/brokertest"
 	"github.com/plaitmq/plaitmq/internal/exchange"
 	format "github.com/plaitmq/plaitmq/internal/format/amqp"
@@ -55,9 +56,14 @@ func valueOf(metric prometheus.Metric) int {
 // serve starts a server on a real broker. When the test ends it must hold nothing.
 func serve(t testing.TB, adjust ...func(*Options, *limits)) *Server {
 	t.Helper()
+	return serveBroker(t, brokertest.Open(t), adjust...)
+}
+
+func serveBroker(t testing.TB, b *broker.Broker, adjust ...func(*Options, *limits)) *Server {
+	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	equal(t, "listen", err, nil)
-	b, logger := brokertest.Open(t), slog.New(slog.DiscardHandler)
+	logger := slog.New(slog.DiscardHandler)
 	options, l := Options{Broker: b, Exchanges: exchange.New(b, logger), Logger: logger, Metrics: prometheus.NewRegistry(), Listener: listener}, defaultLimits
 	l.handshake, l.shutdown, l.farewell = patience, patience, patience
 	for _, change := range adjust {
@@ -69,7 +75,7 @@ func serve(t testing.TB, adjust ...func(*Options, *limits)) *Server {
 		equal(t, "close", s.Close(), nil)
 		options.Exchanges.Close()
 		p, m := s.budgets, s.metrics
-		equal(t, "memory held", [...]int{p.reads.Used(), p.contents.Used(), p.transactions.Used(), p.held.Used(), p.writes.Used(), p.state.Used()}, [6]int{})
+		equal(t, "memory held", [...]int{p.logins.Used() + p.reads.Used(), p.contents.Used(), p.transactions.Used(), p.held.Used(), p.writes.Used(), p.state.Used()}, [6]int{})
 		equal(t, "gauges", [...]int{valueOf(m.connections), valueOf(m.channels), valueOf(m.consumers), valueOf(m.blocked)}, [4]int{})
 	})
 	return s

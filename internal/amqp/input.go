@@ -17,8 +17,12 @@ func (c *conn) readFrames() error {
 	}
 	for err == nil {
 		c.ahead = c.in.Data
+		stranger := c.expected == wire.ConnectionStartOK
 		err = c.handleFrames()
-		if c.keepAhead(); err == nil {
+		if c.keepAhead(); stranger && c.expected != wire.ConnectionStartOK {
+			c.in.UseBudget(c.server.budgets.reads, readBufferBytes)
+		}
+		if err == nil {
 			err = c.flushPublishes()
 		}
 		if err == nil {

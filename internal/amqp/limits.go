@@ -22,6 +22,8 @@ const (
 const (
 	// readBufferBytes has room for any frame.
 	readBufferBytes = 2 * maxFrameBytes
+	// Before a login it has a smaller one, out of a budget that takes nothing from those who have logged in.
+	loginBufferBytes, loginBytes = 2 * firstFrameBytes, 16 << 20
 	// roundBytes of publishes are sent without waiting for the end of the read.
 	roundBytes = 1 << 20
 	// With this many rounds unconfirmed, it is not read.
@@ -84,6 +86,7 @@ var defaultLimits = limits{
 
 // budgets are node-wide, and apart so that one kind of pressure never blocks another.
 type budgets struct {
+	logins       *budget.Pool // as reads, before a login
 	reads        *budget.Pool // full-size read buffers; without one, a connection uses a small one
 	contents     *budget.Pool // messages that have arrived in part; a publisher waits for it
 	transactions *budget.Pool // uncommitted messages; a further one is refused
@@ -104,7 +107,7 @@ func (b *budgets) writesAreShort() bool {
 
 func newBudgets(l limits) budgets {
 	return budgets{
-		reads: budget.New(l.readBytes, l.stall), contents: budget.New(l.contentBytes, l.stall),
+		logins: budget.New(loginBytes, l.stall), reads: budget.New(l.readBytes, l.stall), contents: budget.New(l.contentBytes, l.stall),
 		transactions: budget.New(l.transactionBytes, l.stall), held: budget.New(l.heldBytes, l.stall),
 		writes: budget.New(l.writeBytes, l.stall), state: budget.New(l.stateBytes, l.stall),
 	}

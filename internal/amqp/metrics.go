@@ -22,7 +22,7 @@ func newMetrics(registry prometheus.Registerer, b budgets) (_ *metrics, err erro
 	exceptions := prometheus.NewCounterVec(prometheus.CounterOpts{
 		Name: prefix + "errors_total", Help: "Channels and connections that were closed with a reply code."}, []string{"code"})
 	collectors := append(budget.Gauges(prefix+"budget_used_bytes", map[string]*budget.Pool{
-		"reads": b.reads, "contents": b.contents, "transactions": b.transactions, "held": b.held, "writes": b.writes, "state": b.state,
+		"logins": b.logins, "reads": b.reads, "contents": b.contents, "transactions": b.transactions, "held": b.held, "writes": b.writes, "state": b.state,
 	}), exceptions)
 	gauge := func(name, help string) prometheus.Gauge {
 		g := prometheus.NewGauge(prometheus.GaugeOpts{Name: prefix + name, Help: help})

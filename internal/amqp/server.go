@@ -33,7 +33,7 @@ type Options struct {
 	Listener net.Listener
 	// AckTimeout is how long a delivery may stay unacknowledged. 0 is for ever.
 	AckTimeout time.Duration
-	// AnyLogin takes a client's word for who it is.
+	// AnyLogin takes a client's word for who it is, on a broker that requires no login.
 	AnyLogin bool
 	Version  string
 }

@@ -186,15 +186,15 @@ func (p *importPlan) addRest() {
 	for _, parameter := range p.GlobalParameters {
 		p.add("global parameter", "", parameter.Name, importLeftOut, "there are no global parameters")
 	}
-	const open = "there are no users yet: whoever reaches the port may do anything"
+	const byHand = "make it with `plaitmq user`"
 	for _, user := range p.Users {
-		p.add("user", "", user.Name, importLeftOut, open)
+		p.add("user", "", user.Name, importLeftOut, byHand)
 	}
 	for _, permission := range p.Permissions {
-		p.add("permission", permission.Vhost, permission.User, importLeftOut, open)
+		p.add("permission", permission.Vhost, permission.User, importLeftOut, byHand)
 	}
 	for _, permission := range p.TopicPermissions {
-		p.add("topic permission", permission.Vhost, permission.User+" on "+permission.Exchange, importLeftOut, open)
+		p.add("topic permission", permission.Vhost, permission.User+" on "+permission.Exchange, importLeftOut, byHand)
 	}
 	for _, name := range p.unknownSections {
 		p.add("section", "", name, importLost, "it is no part of a definitions export")

@@ -96,3 +96,10 @@ func (in *Input) Release() {
 	}
 	in.Data, in.pooled = nil, nil
 }
+
+// UseBudget gives the input another budget and size of buffer. It keeps the bytes of Data, but not their memory.
+func (in *Input) UseBudget(pool *budget.Pool, size int) {
+	kept := append([]byte(nil), in.Data...)
+	in.Release()
+	in.Data, in.budget, in.size = kept, pool, size
+}
