@@ -52,6 +52,29 @@ linters:
             - github.com/plaitmq/plaitmq/internal/format
             - github.com/plaitmq/plaitmq/internal/message
           deny: *module
+        journal:
+          list-mode: lax
+          files: ["**/internal/journal/**", "!$test"]
+          allow:
+            - github.com/plaitmq/plaitmq/internal/disk
+            - github.com/plaitmq/plaitmq/internal/message
+          deny: *module
+        trace:
+          list-mode: lax
+          files: ["**/internal/trace/**", "!$test"]
+          allow:
+            - github.com/plaitmq/plaitmq/api
+            - github.com/plaitmq/plaitmq/internal/broker
+            - github.com/plaitmq/plaitmq/internal/exchange
+            - github.com/plaitmq/plaitmq/internal/presence
+            - github.com/plaitmq/plaitmq/internal/group
+            - github.com/plaitmq/plaitmq/internal/catalog
+            - github.com/plaitmq/plaitmq/internal/shard
+            - github.com/plaitmq/plaitmq/internal/journal
+            - github.com/plaitmq/plaitmq/internal/format/rocketmq
+            - github.com/plaitmq/plaitmq/internal/filter
+            - github.com/plaitmq/plaitmq/internal/message
+          deny: *module
         commitlog:
           list-mode: lax
           files: ["**/internal/commitlog/**", "!$test"]
@@ -83,6 +106,7 @@ linters:
           list-mode: lax
           files: ["**/internal/shard/**", "!$test"]
           allow:
+            - github.com/plaitmq/plaitmq/internal/journal
             - github.com/plaitmq/plaitmq/internal/shard
             - github.com/plaitmq/plaitmq/internal/replica
             - github.com/plaitmq/plaitmq/internal/commitlog
@@ -100,6 +124,7 @@ linters:
           list-mode: lax
           files: ["**/internal/cluster/**", "!$test"]
           allow:
+            - github.com/plaitmq/plaitmq/internal/journal
             - github.com/plaitmq/plaitmq/internal/metric
             - github.com/plaitmq/plaitmq/internal/cluster
             - github.com/plaitmq/plaitmq/internal/transport
@@ -156,6 +181,7 @@ linters:
           files: ["**/internal/broker/**", "!$test"]
           allow:
             - github.com/plaitmq/plaitmq/internal/secret
+            - github.com/plaitmq/plaitmq/internal/journal
             - github.com/plaitmq/plaitmq/internal/metric
             - github.com/plaitmq/plaitmq/internal/broker
             - github.com/plaitmq/plaitmq/internal/txn
@@ -250,6 +276,7 @@ linters:
           files: ["**/internal/admin/**", "!$test"]
           allow:
             - github.com/plaitmq/plaitmq/internal/secure
+            - github.com/plaitmq/plaitmq/internal/trace
             - github.com/plaitmq/plaitmq/internal/admin
             - github.com/plaitmq/plaitmq/internal/interest
             - github.com/plaitmq/plaitmq/internal/group

@@ -116,6 +116,9 @@ func readQueue(ctx context.Context, found *answer, group *catalog.Group, at brok
 		}
 	}
 	result, err := found.read(ctx, at, found.limit-found.count(), wanted)
+	if err == nil && group != nil {
+		sessionOf(ctx).NotePull(broker.Pull{Group: group, Member: callOf(ctx).clientName, Filter: wanted}, at.Queue, at.Offset, result.Next)
+	}
 	return min(max(result.Next, result.Start), result.End), err
 }
 

@@ -128,7 +128,7 @@ func (p *poll) try(ctx context.Context, into *broker.Leases) (rest time.Duration
 	}
 	request, held := p.request, 0
 	request.Group, request.Queues, request.Filter = p.group, broker.ReadQueues(p.topic), p.member.filter
-	request.Wait = min(time.Until(p.deadline), receiveRecheck)
+	request.Member, request.Wait = p.member.name, min(time.Until(p.deadline), receiveRecheck)
 	request.Spare = func() filter.Filter { return p.interest.Spare(p.group.Name, request.Queues, request.Filter) }
 	request.Hold = func(bytes int) error { return p.resize(ctx, &held, bytes) }
 	defer p.resize(ctx, &held, 0) //nolint:errcheck // giving back cannot fail

@@ -123,6 +123,7 @@ func (s *Server) routes(options Options, limits limits) http.Handler {
 	mount(plaitmqv1connect.NewLeaseServiceHandler(api, settings))
 	mount("GET "+pipe.Path, sendPipe{api, supervisor{options.Logger, limits}})
 	mount(plaitmqv1connect.NewTimerServiceHandler(api, settings))
+	mount(plaitmqv1connect.NewTraceServiceHandler(api, settings))
 	mount(plaitmqv1connect.NewTransactionServiceHandler(api, settings))
 	mount(plaitmqv1connect.NewDeadLetterServiceHandler(api, settings))
 	mount(plaitmqv1connect.NewLimitServiceHandler(api, settings))

@@ -101,6 +101,7 @@ type Broker struct {
 	meters          meters
 	history         history
 	deliveries      deliveries
+	tracer          tracer
 	bytesOnTheirWay atomic.Int64 // to shards
 	refusedForSpace atomic.Uint64
 
@@ -134,6 +135,7 @@ func New(c *cluster.Cluster, opts Options) *Broker {
 	b.serveRates()
 	cluster.Handle(c, methodHistory, b.serveHistory)
 	b.serveDeliveries()
+	b.serveJournal()
 	b.workers.Go(func() { b.cleaner.run(ctx) })
 	b.serveCoordination()
 	cluster.Handle(c, methodDeliver, b.serveDeliver)

@@ -28,6 +28,8 @@ const (
 // Coordinated is a group on its coordinator, good for the calls of one request.
 type Coordinated struct {
 	*group.Group
+	// Member is what traces call the client that commits.
+	Member  string
 	session *Session
 	record  *catalog.Group
 	term    uint64
@@ -106,7 +108,7 @@ func (s *Session) coordinate(g *catalog.Group) (*Coordinated, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Coordinated{opened, s, g, term}, nil
+	return &Coordinated{Group: opened, session: s, record: g, term: term}, nil
 }
 
 // openGroup returns a term that is no later than the one that the group was loaded in.

@@ -111,7 +111,9 @@ func hasKey(r *message.Stored, wanted string) bool {
 	case r.Message != nil:
 		id, key = r.Message.ID, r.Message.Key
 	case r.Format == message.FormatAMQP:
-		id, key, _ = amqp.Identity(r.Payload)
+		if id, key, _ = amqp.Identity(r.Payload); wanted != "" && string(amqp.CorrelationID(r.Payload)) == wanted {
+			return true
+		}
 	default:
 		return rocketmq.HasKey(r.Payload, wanted)
 	}

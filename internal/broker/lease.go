@@ -31,6 +31,8 @@ const (
 // LeaseRequest asks for messages that then stay hidden from the rest of a group for a time.
 type LeaseRequest struct {
 	Group *catalog.Group
+	// Member is what traces call the consumer.
+	Member string
 	// Queues may be of any topics and shards. One answer comes from one shard.
 	Queues []Queue
 	From   From // where the group begins in a queue in which it has no cursor

@@ -190,7 +190,11 @@ func (l *leasing) decide(picked shard.Picked, fates []fate, from *message.Place)
 			from.Offset = max(from.Offset, m.Offset+1)
 		}
 	}
-	return id.Change(shardpb.LeaseChange_SETTLE, left...), lend
+	settle = id.Change(shardpb.LeaseChange_SETTLE, left...)
+	if settle.Cause = shardpb.LeaseChange_FILTERED; len(lend.Receipts) > 0 {
+		lend.Member, lend.Address = l.s.signature(l.Member)
+	}
+	return settle, lend
 }
 
 // log takes out of the answer what another consumer was lent first.

@@ -117,7 +117,7 @@ func (r *loanReader) portion(ctx context.Context, left int64) (bool, error) {
 	if err == nil {
 		r.passOver(next)
 	}
-	if len(r.sent) > 0 || c.opts.Portion != nil {
+	if l.noteLent(r.sent); len(r.sent) > 0 || c.opts.Portion != nil {
 		c.sink.Flush()
 	}
 	if !noAck {

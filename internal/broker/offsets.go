@@ -149,6 +149,7 @@ func (f *fanOut) submit(offsets []*Offset, value func(*Offset) *shardpb.Committe
 	b.commits.flush()
 	for in, share := range shares {
 		command := &shardpb.CommitOffsets{Group: uint64(f.record.ID), Term: f.term}
+		command.Member, command.Address = f.session.signature(f.Member)
 		for _, o := range share {
 			command.Items = append(command.Items, &shardpb.CommitOffsets_Item{Queue: uint64(o.Queue.ID()), Committed: value(o)})
 		}

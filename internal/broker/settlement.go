@@ -192,8 +192,12 @@ func (s *settlement) changes() (changes []*shardpb.LeaseChange) {
 		change := claim.Change(shardpb.LeaseChange_SETTLE, runs...)
 		if change.Holder = claim.Holder; ending == Requeue {
 			change.Action = shardpb.LeaseChange_RETURN
-		} else if ending == Reject && claim.DeadLetters {
-			change.Action, change.Reason = shardpb.LeaseChange_DOOM, uint32(Rejected)
+		} else if ending == Reject {
+			if change.Reason = uint32(Rejected); claim.DeadLetters {
+				change.Action = shardpb.LeaseChange_DOOM
+			}
+		} else if s.link.c.opts.NoAck {
+			change.Cause = shardpb.LeaseChange_NO_ACK
 		}
 		changes = append(changes, change)
 	}

@@ -48,7 +48,7 @@ func (b *Broker) usage() (Usage, error) {
 
 // Collectors returns the broker's metrics.
 func (b *Broker) Collectors() []prometheus.Collector {
-	return append(append(slices.Concat(b.coordinatorCollectors(), b.transactionCollectors(), b.spaceCollectors(), b.lendingCollectors(), b.limitCollectors(), b.accessCollectors(), b.cleaner.collectors()), b.holdCollectors()...),
+	return append(append(slices.Concat(b.coordinatorCollectors(), b.transactionCollectors(), b.spaceCollectors(), b.lendingCollectors(), b.limitCollectors(), b.traceCollectors(), b.accessCollectors(), b.cleaner.collectors()), b.holdCollectors()...),
 		metric.Counter("plaitmq_messages_in_total", "Messages stored.", b.messagesIn.Load),
 		metric.Counter("plaitmq_bytes_in_total", "Bytes of messages stored.", b.bytesIn.Load),
 		metric.Counter("plaitmq_messages_out_total", "Messages read.", b.messagesOut.Load),

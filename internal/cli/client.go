@@ -36,6 +36,7 @@ type client struct {
 	backups  plaitmqv1connect.BackupServiceClient
 
 	timers       plaitmqv1connect.TimerServiceClient
+	traces       plaitmqv1connect.TraceServiceClient
 	transactions plaitmqv1connect.TransactionServiceClient
 	deadLetters  plaitmqv1connect.DeadLetterServiceClient
 	limits       plaitmqv1connect.LimitServiceClient
@@ -90,6 +91,7 @@ func (p *program) newClient(base *url.URL) client {
 		backups:  plaitmqv1connect.NewBackupServiceClient(transport, base.String(), options),
 
 		timers:       plaitmqv1connect.NewTimerServiceClient(transport, base.String(), options),
+		traces:       plaitmqv1connect.NewTraceServiceClient(transport, base.String(), options),
 		transactions: plaitmqv1connect.NewTransactionServiceClient(transport, base.String(), options),
 		deadLetters:  plaitmqv1connect.NewDeadLetterServiceClient(transport, base.String(), options),
 		limits:       plaitmqv1connect.NewLimitServiceClient(transport, base.String(), options),

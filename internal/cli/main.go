@@ -60,7 +60,7 @@ func (p *program) rootCommand() *cobra.Command {
 	root := parent("plaitmq", "A message broker that RocketMQ, Kafka and RabbitMQ clients connect to", p.serveCommand(), p.versionCommand(), p.keyCommand())
 	for _, command := range []*cobra.Command{
 		p.topicCommand(), p.groupCommand(), p.sendCommand(), p.consumeCommand(), p.queryCommand(), p.statusCommand(), p.diskCommand(),
-		p.timerCommand(), p.txnCommand(), p.dlqCommand(), p.limitCommand(), p.nodeCommand(), p.clusterCommand(),
+		p.traceCommand(), p.timerCommand(), p.txnCommand(), p.dlqCommand(), p.limitCommand(), p.nodeCommand(), p.clusterCommand(),
 		p.vhostCommand(), p.exchangeCommand(), p.queueCommand(), p.bindingCommand(), p.importCommand(),
 		p.userCommand(), p.tokenCommand(), p.whoAmICommand(), p.auditCommand(),
 	} {

@@ -23,6 +23,7 @@ import (
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/commitlog"
 	"github.com/plaitmq/plaitmq/internal/disk"
+	"github.com/plaitmq/plaitmq/internal/journal"
 	"github.com/plaitmq/plaitmq/internal/replica"
 	"github.com/plaitmq/plaitmq/internal/transport"
 )
@@ -70,8 +71,10 @@ type Options struct {
 	ReplayCacheBytes int64
 	// ScrubInterval is the time in which all stored data is checked once. 0 never does.
 	ScrubInterval time.Duration
-	Clock         func() time.Time
-	Synced        func(time.Duration)
+	// HistoryBytes bounds the journal's files.
+	HistoryBytes int64
+	Clock        func() time.Time
+	Synced       func(time.Duration)
 	// SubmitHold, unless 0, is how long a forwarded command waits for a leader. Tests may be too slow for the usual.
 	SubmitHold time.Duration
 
@@ -95,6 +98,7 @@ type Cluster struct {
 	foundedAt time.Time // zero unless in this run
 
 	replayCache *commitlog.ReplayCache
+	journal     *journal.Journal
 
 	catalogOpen chan struct{} // closed once catalog is set; its replica may fail before that
 	restartedAt sync.Map      // groupID to the time.Time of its last restart for damage
@@ -157,6 +161,9 @@ func (c *Cluster) open(ctx context.Context) (err error) {
 	transport.HandleOpen(c.transport, methodHello, c.serveHello)
 	if err = c.findCluster(ctx); err != nil {
 		return err
+	}
+	if err = c.openJournal(); err != nil {
+		return inDirectory(err)
 	}
 	if err = c.openReplicas(); err != nil {
 		return inDirectory(err)
@@ -279,6 +286,9 @@ func (c *Cluster) Close() error {
 		c.transport.Close()
 		c.workers.Wait()
 		c.closeErr = errors.Join(c.closeErr, c.closeReplicas())
+		if c.journal != nil {
+			c.journal.Close()
+		}
 		if c.lock != nil {
 			c.closeErr = errors.Join(c.closeErr, c.lock.Close())
 		}

@@ -126,7 +126,7 @@ func (s *Shard) openLocked() error {
 	opts.Async, opts.SegmentBytes, opts.Synced = c.opts.Async, c.opts.SegmentBytes, c.opts.Synced
 	opts.ReplayCache = c.replayCache
 	opts.Crowded, opts.Shuns = s.sealsWhenFull(), s.shuns
-	local, err := shard.Open(opts)
+	local, err := shard.OpenRecorded(opts, c.journal.NewRecorder())
 	if err != nil {
 		return err
 	}

@@ -52,6 +52,7 @@ type Settings struct {
 	RepackAfter       time.Duration
 	ReplayCache       int64
 	ScrubInterval     time.Duration
+	TraceBytes        int64
 	Retention         time.Duration
 	SegmentBytes      int64
 	DiskReserveBytes  int64
@@ -90,6 +91,7 @@ func Default() Settings {
 		RepackAfter:      time.Minute,
 		ReplayCache:      2 << 30,
 		ScrubInterval:    day,
+		TraceBytes:       256 << 20,
 		Retention:        7 * day,
 		SegmentBytes:     64 << 20,
 		MaxMessageBytes:  4 << 20,
@@ -154,6 +156,7 @@ func (s *Settings) Table() []Setting {
 		{"repack-after", duration{&s.RepackAfter, 0}, "how long a backlog stays unread, or a log file partly deleted, before it is repacked"},
 		{"replay-cache", size{&s.ReplayCache, 1 << 20, 1 << 40}, "most of the system's page cache that readers of old messages keep"},
 		{"scrub-interval", duration{&s.ScrubInterval, 0}, "time in which all stored data is checked for damage once; 0 never checks"},
+		{"trace-size", size{&s.TraceBytes, 1 << 20, 16 << 30}, "disk space for this node's history of deliveries, which plaitmq trace reads; it takes at most a hundredth of the volume"},
 		{"retention", duration{&s.Retention, time.Millisecond}, "how long messages that every group has read are kept, unless their topic has a retention of its own"},
 		{"segment-size", size{&s.SegmentBytes, 64 << 10, 1 << 30}, "size at which a log file is sealed"},
 		{"disk-reserve", size{&s.DiskReserveBytes, 0, 1 << 40},

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // The kinds of expression, by RocketMQ's names.
@@ -52,6 +53,16 @@ func Parse(kind, expression string) (Filter, error) {
 	default:
 		return nil, fmt.Errorf("%w: the kind %.40q is unknown; use %s or %s", ErrInvalid, kind, KindTags, KindSQL)
 	}
+}
+
+// Source undoes Parse. It gives no expression for nil, or for what wants everything.
+func Source(f Filter) (kind, expression string) {
+	if c, isSQL := f.(*condition); isSQL {
+		return KindSQL, c.text
+	} else if f == nil {
+		return KindTags, ""
+	}
+	return KindTags, strings.Join(f.List(), "||")
 }
 
 func checkLength(expression string) error {

@@ -9,7 +9,10 @@ import (
 )
 
 // condition is a compiled SQL92 expression.
-type condition struct{ root *node }
+type condition struct {
+	root *node
+	text string
+}
 
 // inUse maps the text of each condition that somebody still holds to a weak pointer.
 // Clients repeat their text on every connection, in every heartbeat and in many pulls.
@@ -30,7 +33,7 @@ func ParseSQL(expression string) (Filter, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
-	c := &condition{root}
+	c := &condition{root, expression}
 	pointer := weak.Make(c)
 	inUse.Store(expression, pointer)
 	runtime.AddCleanup(c, func(text string) { inUse.CompareAndDelete(text, pointer) }, expression)

@@ -59,6 +59,7 @@ func (c *conn) fetch() error {
 			return err
 		} else if last || reply.urgent || reply.bytes >= int(request.MinBytes) {
 			defer reply.release()
+			reply.noteFetched()
 			return reply.write(request)
 		}
 		hadSome, heldFor := reply.bytes > 0, reply.heldFor
@@ -71,6 +72,14 @@ func (c *conn) fetch() error {
 		} else if hadSome && !last {
 			// Each look reads everything again, so a fetch that is filling up takes few.
 			socket.Sleep(c.server.ctx, min(wait/16, maxRefillPause, time.Until(deadline)))
+		}
+	}
+}
+
+func (r *fetchReply) noteFetched() {
+	for i := range r.parts {
+		if part := &r.parts[i]; part.bytes > 0 {
+			r.conn.session.NoteFetch(r.conn.clientID, part.queue, part.sent)
 		}
 	}
 }

@@ -57,6 +57,7 @@ type fetchPart struct {
 	queue                  broker.Queue
 	broker.Bounds          // as far as this fetch may read
 	stable, written        int64
+	sent                   broker.Bounds // the offsets in the reply
 	epoch                  int32
 	err                    error
 	bytes, pieces, aborted int
@@ -100,6 +101,7 @@ func (c *conn) gather(request *kmsg.FetchRequest) (*fetchReply, error) {
 				if r.limited {
 					r.share, part.held = turn.next(r, share)
 				}
+				part.sent.Start = p.FetchOffset
 				part.err = r.read(ctx, &part, p.FetchOffset, min(int(p.PartitionMaxBytes), limit-r.bytes))
 			}
 			if part.behind {
@@ -218,6 +220,7 @@ func (r *fetchReply) add(part *fetchPart, records []message.Stored, limit int) (
 			borrowed = true
 		}
 		messages := max(count, records[0].Count)
+		part.sent.End = records[0].Offset + int64(messages)
 		part.messages, r.messages = part.messages+messages, r.messages+messages
 		if len(r.copied) > before {
 			r.addPiece(part, piece{copied: len(r.copied) - before})

@@ -50,6 +50,7 @@ func (c *conn) offsetCommit(ctx context.Context, request *kmsg.OffsetCommitReque
 	who := callerOf(request.MemberID, request.InstanceID, request.Generation)
 	g, err := c.groupToCommit(ctx, request.Group, who, offsets)
 	if g != nil {
+		g.Member = c.clientID
 		err = g.CommitOffsets(ctx, who, offsets)
 	}
 	response := kmsg.NewPtrOffsetCommitResponse()

@@ -216,7 +216,7 @@ func (f *shareFetch) begin(ctx context.Context, part *fetchPart) error {
 func (f *shareFetch) lease(ctx context.Context, wait time.Duration) bool {
 	c, r := f.conn, f.reply
 	request := broker.LeaseRequest{
-		Group: f.group, From: f.rules.start.From, FIFO: broker.IsFIFO(f.group), Whole: true, Token: f.token, Hold: r.holdExactly,
+		Group: f.group, Member: c.clientID, From: f.rules.start.From, FIFO: broker.IsFIFO(f.group), Whole: true, Token: f.token, Hold: r.holdExactly,
 		MaxCount: int(f.request.MaxRecords), MaxBytes: min(int(f.request.MaxBytes), maxShareFetchBytes),
 		For: f.rules.lockTime, Wait: wait, MaxRetries: f.rules.deliveries - 1, RoundUp: f.request.ShareAcquireMode != recordLimitMode,
 	}

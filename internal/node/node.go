@@ -113,7 +113,7 @@ func (n *Node) openBroker(ctx context.Context) (*broker.Broker, error) {
 		ReserveBytes: n.settings.DiskReserveBytes, Ballast: n.memory == nil,
 		CopyBytesPerSecond: n.settings.CopyRate, ScrubInterval: n.settings.ScrubInterval,
 		RepackBytesPerSecond: n.settings.RepackRate, RepackAfter: n.settings.RepackAfter, ReplayCacheBytes: n.settings.ReplayCache,
-		SegmentBytes: n.settings.SegmentBytes, SegmentAge: broker.SegmentAge(n.settings.Retention),
+		HistoryBytes: n.settings.TraceBytes, SegmentBytes: n.settings.SegmentBytes, SegmentAge: broker.SegmentAge(n.settings.Retention),
 		Synced: func(took time.Duration) { syncSeconds.Observe(took.Seconds()) },
 	})
 	if err != nil {

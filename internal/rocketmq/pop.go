@@ -111,6 +111,9 @@ func (c *conn) parsePop(f *remoting.Frame) (_ *pop, err error) {
 		maxCount: int(min(h.maxCount, maxPullMessages)), deadline: time.Now().Add(min(milliseconds(h.waitMs), maxLongPoll)),
 	}
 	p.request = broker.LeaseRequest{From: broker.FromLast, FIFO: h.orderly, For: milliseconds(h.invisibleMs), MaxRetries: -1, Spare: p.wantedByOthers, Hold: p.hold}
+	if member := c.membership(p.groupName); member != nil {
+		p.request.Member = member.clientID
+	}
 	if h.initMode == initFromFirst {
 		p.request.From = broker.FromFirst
 	}

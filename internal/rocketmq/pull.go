@@ -25,6 +25,7 @@ const (
 type pull struct {
 	header       remoting.Header
 	groupName    string
+	clientID     string // empty before a heartbeat
 	queue        broker.Queue
 	offset       int64
 	commitOffset int64
@@ -148,7 +149,7 @@ func (c *conn) parsePull(f *remoting.Frame, p *pull) (err error) {
 	if member == nil {
 		p.groupName, p.push = string(h.group), h.sysFlag&pullHasFilter == 0
 	} else {
-		p.groupName, p.push, p.broadcast = member.group, member.push, member.broadcast
+		p.groupName, p.clientID, p.push, p.broadcast = member.group, member.clientID, member.push, member.broadcast
 	}
 	c.reader = c.session.Client(p.groupName, c.reader)
 	p.client = c.reader
@@ -202,6 +203,7 @@ func (c *conn) servePull(ctx context.Context, p *pull, mayWait bool) error {
 		_ = c.session.CommitSoon(group, p.queue, p.commitOffset, directionOf(p.push))
 	}
 
+	c.session.NotePull(broker.Pull{Group: reader, Member: p.clientID, Filter: p.filter, Broadcast: p.broadcast}, p.queue, p.offset, reply.next)
 	switch {
 	case reply.count > 0:
 		p.client.Charge(broker.Reading, p.queue.Topic, len(reply.out.Bytes)-pullHeaderRoom, reply.count)

@@ -115,7 +115,7 @@ func (p *poll) prepare(caller *client, request *pb.ReceiveMessageRequest) (err e
 	}
 	fifo := broker.IsFIFO(group)
 	p.request = broker.LeaseRequest{
-		Group: group, Queues: broker.ReadQueues(p.topic), From: broker.FromLast, Filter: subscribed.filter, Retries: true,
+		Group: group, Member: caller.id, Queues: broker.ReadQueues(p.topic), From: broker.FromLast, Filter: subscribed.filter, Retries: true,
 		// A push consumer works through a FIFO batch in sequence, so one key would hold up the others in it.
 		FIFO: fifo, OneKey: fifo && request.GetAutoRenew(),
 		MaxCount: min(int(request.GetBatchSize()), maxReceiveMessages), MaxBytes: maxReceiveBytes, For: hideFor, MaxRetries: -1,

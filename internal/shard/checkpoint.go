@@ -8,6 +8,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/plaitmq/plaitmq/internal/commitlog"
+	"github.com/plaitmq/plaitmq/internal/journal"
 	"github.com/plaitmq/plaitmq/internal/message"
 	"github.com/plaitmq/plaitmq/internal/replica"
 	"github.com/plaitmq/plaitmq/internal/shard/shardpb"
@@ -24,7 +25,8 @@ type checkpoint struct {
 	starts   map[message.QueueID]int64 // of the queues that were trimmed or dropped
 	aborted  []abortedIn
 	pages    []*termsPage
-	segments []segment // once written
+	workKeys []*journal.Keys // by run; nil but for work queues
+	segments []segment       // once written
 }
 
 // Seal implements replica.Machine.
@@ -49,6 +51,7 @@ func (s *state) Seal(next commitlog.SegmentID) replica.Checkpoint {
 		c.noteLending(id)
 	}
 	c.noteTickets()
+	c.findWorkQueues()
 	s.producers.seal(&c.changes)
 	s.stamps.seal(&c.changes)
 	s.memberships.seal(&c.changes)
@@ -87,6 +90,7 @@ func (c *checkpoint) noteReader(id readerID) {
 
 // Write implements replica.Checkpoint.
 func (c *checkpoint) Write(batch *pebble.Batch) ([]commitlog.SegmentID, error) {
+	c.rememberKeys()
 	// Only checkpoints change the list, and they run one at a time.
 	c.segments = slices.Clone(c.state.segments)
 	dead := c.deadRanges()

@@ -108,6 +108,7 @@ func (s *state) setCursors(command *shardpb.SetCursors) error {
 			return fmt.Errorf("cursor mode %d: %w", command.Mode, disk.ErrNewerFormat)
 		}
 		if takes {
+			s.noteCursor(moveOf(wanted.Group, wanted.Queue, command.Mode), r.Cursor, moved)
 			r.Cursor, r.committed = moved, nil
 		}
 		s.result = append(s.result, r.Offset)

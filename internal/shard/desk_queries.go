@@ -128,7 +128,7 @@ func (q *Purge) answer(ctx context.Context, s *Shard) error {
 	for runs := range slices.Chunk(slices.Collect(purged.All()), maxChoreRanges) {
 		count := purged.count(Bounds{runs[0].Start, runs[len(runs)-1].End})
 		change := q.Change(shardpb.LeaseChange_SETTLE, runs...)
-		change.Bytes = count * guessedBytes
+		change.Bytes, change.Cause = count*guessedBytes, shardpb.LeaseChange_PURGED
 		if err = s.Log(term, change); err != nil {
 			return err
 		}

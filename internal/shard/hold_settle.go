@@ -52,6 +52,7 @@ func (s *state) settle(command *shardpb.Settle) error {
 		}
 		if h.DueMs = max(h.DueMs, 0); h != old {
 			s.putHold(at, old, h)
+			s.noteHold(at, item.Action, &old, &h)
 		}
 		s.result = append(s.result, result)
 	}

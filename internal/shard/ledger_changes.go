@@ -56,7 +56,7 @@ func (s *state) changeRun(l *ledger, q *queue, change *shardpb.LeaseChange, aske
 	if asked.Start >= asked.End {
 		return
 	}
-	if change.Action == shardpb.LeaseChange_SETTLE {
+	if s.noteRun(l, change, asked); change.Action == shardpb.LeaseChange_SETTLE {
 		if l.open.next(asked.Start) < asked.End {
 			s.settleRun(l, q, asked)
 		}

@@ -40,14 +40,17 @@ func (s *state) changeTimed(id LedgerID, change *shardpb.LeaseChange) {
 	if max(nowMs-change.NowMs, change.NowMs-nowMs) > maxClockHoldMs {
 		nowMs = change.NowMs
 	}
+	answered := len(s.result)
 	for _, receipt := range change.Receipts {
 		s.changeReceipt(l, q, change, receipt, nowMs)
 	}
+	s.noteReceipts(change, s.result[answered:])
 	if change.Action == shardpb.LeaseChange_LEND {
 		l.desk.endPick(change.Holder)
 	} else if change.Action != shardpb.LeaseChange_RENEW && change.Token != 0 {
 		for offset, a := range l.attempts.all {
 			if a.token == change.Token && a.untilMs > nowMs {
+				s.note(new(subjectOf(change)), single(offset))
 				s.changeLease(l, q, change, offset, nowMs)
 			}
 		}

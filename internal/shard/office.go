@@ -206,7 +206,7 @@ func (d *desk) tendLost(chores *Chores, nowMs int64) {
 			d.schedule(0)
 		} else {
 			change := d.Change(shardpb.LeaseChange_RETURN, slices.Collect(seat.held.All())...)
-			change.Holder, seat.returning = seat.Holder, true
+			change.Holder, change.Cause, seat.returning = seat.Holder, shardpb.LeaseChange_ABANDONED, true
 			d.log(chores, change)
 		}
 	}
@@ -218,8 +218,8 @@ func (d *desk) tendCondemned(chores *Chores, why Reason) {
 		return
 	}
 	change, room := d.Change(shardpb.LeaseChange_SETTLE), int64(endless)
-	if d.DeadLetters || why == ReturnedTooOften {
-		change.Action, change.Reason, room = shardpb.LeaseChange_DOOM, uint32(why), int64(maxDooms-len(d.l.dooms))
+	if change.Reason = uint32(why); d.DeadLetters || why == ReturnedTooOften {
+		change.Action, room = shardpb.LeaseChange_DOOM, int64(maxDooms-len(d.l.dooms))
 	}
 	var count int64
 	for run := range condemned.All() {

@@ -23,9 +23,11 @@ func (s *state) commitOffsets(command *shardpb.CommitOffsets) {
 		}
 		s.transactions.supersede(command.Group, item.Queue)
 		s.forgetLedger(command.Group, item.Queue)
+		from := r.Cursor
 		r.Cursor, r.committed = Cursor{}, item.Committed
 		if item.Committed != nil {
 			r.Cursor = s.cursorAt(item.Queue, item.Committed.Offset)
+			s.noteCommit(command, item.Queue, from, r.Cursor)
 		}
 		s.result = append(s.result, 0)
 	}

@@ -1,5 +1,5 @@
 // Package shard is the state machine of queues, holds, leases, transactions, cursors and queue locks,
-// behind two calls: Submit and Query. It may import replica, commitlog, format and message, and
+// behind two calls: Submit and Query. It may import replica, commitlog, journal, format and message, and
 // knows queues and groups only by id.
 package shard
 
@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/plaitmq/plaitmq/internal/journal"
 	"github.com/plaitmq/plaitmq/internal/replica"
 	"github.com/plaitmq/plaitmq/internal/shard/shardpb"
 )
@@ -51,11 +52,15 @@ type Shard struct {
 }
 
 // Open starts the replica that replica.Create made in opts.Dir.
-func Open(opts replica.Options) (*Shard, error) {
+func Open(opts replica.Options) (*Shard, error) { return OpenRecorded(opts, journal.Recorder{}) }
+
+// OpenRecorded is Open for a replica that tells a journal what it applies.
+func OpenRecorded(opts replica.Options, history journal.Recorder) (*Shard, error) {
 	if opts.Now == nil {
 		opts.Now = time.Now
 	}
 	s := &Shard{state: newState(), now: opts.Now}
+	s.state.history = history
 	s.state.office.clock, s.state.office.clockedAt = opts.Now(), time.Now()
 	s.state.office.status = func() *replica.Status { return s.replica.Status() } // only desks ask, and Open makes none
 	asked := opts.Crowded

@@ -11,6 +11,7 @@ import (
 
 	"github.com/plaitmq/plaitmq/internal/commitlog"
 	"github.com/plaitmq/plaitmq/internal/disk"
+	"github.com/plaitmq/plaitmq/internal/journal"
 	"github.com/plaitmq/plaitmq/internal/message"
 	"github.com/plaitmq/plaitmq/internal/replica"
 	"github.com/plaitmq/plaitmq/internal/shard/shardpb"
@@ -21,6 +22,8 @@ import (
 type state struct {
 	saved pebble.Reader // the last checkpoint; the only home of spans and of older layers
 	log   *commitlog.Log
+
+	history journal.Recorder
 
 	mu            sync.RWMutex
 	clockMs       int64

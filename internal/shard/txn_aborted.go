@@ -124,15 +124,7 @@ func (s *state) appendIfCommitted(records []message.Stored, r message.Stored) ([
 	if !r.Transactional {
 		return append(records, r), nil
 	}
-	s.mu.RLock()
-	first, enrolled := s.transactions.openGates[r.ProducerID].GetQueues()[uint64(r.Queue)]
-	s.mu.RUnlock()
-	if enrolled && first != notWritten && r.Offset >= first {
-		return records, nil
-	}
-	last := r.Offset + int64(r.Count) - 1
-	aborted, err := s.appendAborted(nil, r.Queue, Bounds{last, last + 1})
-	if err != nil || isHidden(&r, aborted) {
+	if verdict, err := s.verdictOn(&r); err != nil || verdict != TransactionCommitted {
 		return records, err
 	}
 	return append(records, r), nil

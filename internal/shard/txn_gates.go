@@ -132,7 +132,9 @@ func (s *state) mark(command *shardpb.TxnMark, marker placed) {
 			continue
 		}
 		if r := s.changeReader(staged.Group, staged.Queue); r != nil {
-			r.Cursor, r.committed = s.cursorAt(staged.Queue, staged.Committed.GetOffset()), staged.Committed
+			moved := s.cursorAt(staged.Queue, staged.Committed.GetOffset())
+			s.noteCursor(moveOf(staged.Group, staged.Queue, shardpb.SetCursors_COMMIT), r.Cursor, moved)
+			r.Cursor, r.committed = moved, staged.Committed
 		}
 	}
 	if gate.Id, gate.OpenSerial, gate.Queues, gate.Staged = "", 0, nil, nil; command.RaisesEpoch {
@@ -147,6 +149,7 @@ func (s *state) markQueue(id message.QueueID, q *queue, first int64, command *sh
 		Offset: offset, StoredAtMs: s.clockMs, LastBornAtMs: -1, Position: marker.position, Size: uint32(len(marker.record)), Count: 1,
 	}, nil)
 	q.end++
+	s.noteEnd(id, command, Bounds{first, q.end})
 	if q.txns.open = slices.DeleteFunc(q.txns.open, func(open int64) bool { return open == first }); !command.Commit {
 		aborted := &shardpb.TxnAborted{ProducerId: command.ProducerId, First: first, Marker: offset, Stable: q.stable()}
 		q.txns.aborted, q.txns.abortedBefore = append(q.txns.aborted, aborted), q.end

@@ -134,7 +134,7 @@ func TestPropertiesAreEdited(t *testing.T) {
 
 func TestWhatOtherProtocolsSee(t *testing.T) {
 	r, s := stored(everyProperty(), "body")
-	if got := fmt.Sprintf("%s %s %s %d %d", r.ID, r.Keys, r.Tags, r.LargestBytes, r.LastBornAtMs); got != "id [id k1 k2 k1 k2] [paid] 4 1700000000000" || r.Keyless {
+	if got := fmt.Sprintf("%s %s %s %d %d", r.ID, r.Keys, r.Tags, r.LargestBytes, r.LastBornAtMs); got != "id [id k1 k2 k1 k2 c] [paid] 4 1700000000000" || r.Keyless {
 		t.Errorf("indexed as %s", got)
 	}
 	var m message.Message

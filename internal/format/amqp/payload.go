@@ -4,6 +4,7 @@
 package amqp
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -46,6 +47,9 @@ func (c *Content) Fill(r *message.Record, p *Properties, nowMs int64) {
 	*r = message.Record{
 		Format: message.FormatAMQP, Count: 1, LargestBytes: len(c.Body), LastBornAtMs: bornAtMs, Keyless: key == nil,
 		ID: id, Tags: r.Tags[:0], Keys: message.AppendWords(r.Keys[:0], id, key), Head: head, Body: c.Body,
+	}
+	if len(p.CorrelationID) > 0 && !bytes.Equal(p.CorrelationID, id) {
+		r.Keys = append(r.Keys, p.CorrelationID)
 	}
 	if tag != nil {
 		r.Tags = append(r.Tags, tag)
@@ -91,6 +95,16 @@ func Identity(payload []byte) (id, key, tag []byte) {
 		return nil, nil, nil
 	}
 	return p.identity()
+}
+
+// CorrelationID returns that property of a payload, borrowed, or nil. The index has it beside the id and key.
+func CorrelationID(payload []byte) []byte {
+	var c Content
+	var p Properties
+	if c.Parse(payload) != nil || p.Parse(c.Properties) != nil {
+		return nil
+	}
+	return p.CorrelationID
 }
 
 func (p *Properties) identity() (id, key, tag []byte) {

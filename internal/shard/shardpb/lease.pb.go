@@ -90,6 +90,63 @@ func (LeaseChange_Action) EnumDescriptor() ([]byte, []int) {
 	return file_internal_shard_shardpb_lease_proto_rawDescGZIP(), []int{1, 0}
 }
 
+// Cause says more of a SETTLE or RETURN, for the history alone.
+type LeaseChange_Cause int32
+
+const (
+	LeaseChange_ASKED    LeaseChange_Cause = 0
+	LeaseChange_NO_ACK   LeaseChange_Cause = 1
+	LeaseChange_FILTERED LeaseChange_Cause = 2
+	LeaseChange_PURGED   LeaseChange_Cause = 3
+	// The holder's node was lost.
+	LeaseChange_ABANDONED LeaseChange_Cause = 4
+)
+
+// Enum value maps for LeaseChange_Cause.
+var (
+	LeaseChange_Cause_name = map[int32]string{
+		0: "ASKED",
+		1: "NO_ACK",
+		2: "FILTERED",
+		3: "PURGED",
+		4: "ABANDONED",
+	}
+	LeaseChange_Cause_value = map[string]int32{
+		"ASKED":     0,
+		"NO_ACK":    1,
+		"FILTERED":  2,
+		"PURGED":    3,
+		"ABANDONED": 4,
+	}
+)
+
+func (x LeaseChange_Cause) Enum() *LeaseChange_Cause {
+	p := new(LeaseChange_Cause)
+	*p = x
+	return p
+}
+
+func (x LeaseChange_Cause) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (LeaseChange_Cause) Descriptor() protoreflect.EnumDescriptor {
+	return file_internal_shard_shardpb_lease_proto_enumTypes[1].Descriptor()
+}
+
+func (LeaseChange_Cause) Type() protoreflect.EnumType {
+	return &file_internal_shard_shardpb_lease_proto_enumTypes[1]
+}
+
+func (x LeaseChange_Cause) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use LeaseChange_Cause.Descriptor instead.
+func (LeaseChange_Cause) EnumDescriptor() ([]byte, []int) {
+	return file_internal_shard_shardpb_lease_proto_rawDescGZIP(), []int{1, 1}
+}
+
 // Leases answers 0 for each change that took effect or, if that is to timed leases, for each of its receipts.
 type Leases struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -147,7 +204,8 @@ type LeaseChange struct {
 	// Pairs: the first offset of a range, and one past its last.
 	Ranges   []int64                `protobuf:"varint,5,rep,packed,name=ranges,proto3" json:"ranges,omitempty"`
 	Receipts []*LeaseChange_Receipt `protobuf:"bytes,6,rep,name=receipts,proto3" json:"receipts,omitempty"`
-	Reason   uint32                 `protobuf:"varint,7,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Of a DOOM, or of a SETTLE that gives messages up.
+	Reason uint32 `protobuf:"varint,7,opt,name=reason,proto3" json:"reason,omitempty"`
 	// About how much a SETTLE frees.
 	Bytes int64 `protobuf:"varint,9,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	// A MARK is refused unless its revision is the next one.
@@ -156,7 +214,11 @@ type LeaseChange struct {
 	NowMs int64 `protobuf:"varint,11,opt,name=now_ms,json=nowMs,proto3" json:"now_ms,omitempty"`
 	ForMs int64 `protobuf:"varint,12,opt,name=for_ms,json=forMs,proto3" json:"for_ms,omitempty"`
 	// Of the leases from now on. With RENEW, 0 keeps theirs. A RETURN or UNSEND with one ends all leases that have it.
-	Token         uint32 `protobuf:"fixed32,13,opt,name=token,proto3" json:"token,omitempty"`
+	Token uint32 `protobuf:"fixed32,13,opt,name=token,proto3" json:"token,omitempty"`
+	// These are for the history. The last two say who a LEND is for.
+	Cause         LeaseChange_Cause `protobuf:"varint,14,opt,name=cause,proto3,enum=plaitmq.shard.LeaseChange_Cause" json:"cause,omitempty"`
+	Member        string            `protobuf:"bytes,15,opt,name=member,proto3" json:"member,omitempty"`
+	Address       string            `protobuf:"bytes,16,opt,name=address,proto3" json:"address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -273,6 +335,27 @@ func (x *LeaseChange) GetToken() uint32 {
 		return x.Token
 	}
 	return 0
+}
+
+func (x *LeaseChange) GetCause() LeaseChange_Cause {
+	if x != nil {
+		return x.Cause
+	}
+	return LeaseChange_ASKED
+}
+
+func (x *LeaseChange) GetMember() string {
+	if x != nil {
+		return x.Member
+	}
+	return ""
+}
+
+func (x *LeaseChange) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
 }
 
 type LeaseMarks struct {
@@ -853,7 +936,7 @@ const file_internal_shard_shardpb_lease_proto_rawDesc = "" +
 	"\n" +
 	"\"internal/shard/shardpb/lease.proto\x12\rplaitmq.shard\">\n" +
 	"\x06Leases\x124\n" +
-	"\achanges\x18\x01 \x03(\v2\x1a.plaitmq.shard.LeaseChangeR\achanges\"\x87\x05\n" +
+	"\achanges\x18\x01 \x03(\v2\x1a.plaitmq.shard.LeaseChangeR\achanges\"\xba\x06\n" +
 	"\vLeaseChange\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\x04R\x05group\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\x04R\x05queue\x129\n" +
@@ -867,7 +950,10 @@ const file_internal_shard_shardpb_lease_proto_rawDesc = "" +
 	" \x01(\v2\x19.plaitmq.shard.LeaseMarksR\x05marks\x12\x15\n" +
 	"\x06now_ms\x18\v \x01(\x03R\x05nowMs\x12\x15\n" +
 	"\x06for_ms\x18\f \x01(\x03R\x05forMs\x12\x14\n" +
-	"\x05token\x18\r \x01(\aR\x05token\x1a\xa0\x01\n" +
+	"\x05token\x18\r \x01(\aR\x05token\x126\n" +
+	"\x05cause\x18\x0e \x01(\x0e2 .plaitmq.shard.LeaseChange.CauseR\x05cause\x12\x16\n" +
+	"\x06member\x18\x0f \x01(\tR\x06member\x12\x18\n" +
+	"\aaddress\x18\x10 \x01(\tR\aaddress\x1a\xa0\x01\n" +
 	"\aReceipt\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x1a\n" +
 	"\battempts\x18\x02 \x01(\rR\battempts\x12\x19\n" +
@@ -885,7 +971,15 @@ const file_internal_shard_shardpb_lease_proto_rawDesc = "" +
 	"\x05RENEW\x10\x04\x12\b\n" +
 	"\x04MARK\x10\x05\x12\n" +
 	"\n" +
-	"\x06UNSEND\x10\x06J\x04\b\b\x10\t\"l\n" +
+	"\x06UNSEND\x10\x06\"G\n" +
+	"\x05Cause\x12\t\n" +
+	"\x05ASKED\x10\x00\x12\n" +
+	"\n" +
+	"\x06NO_ACK\x10\x01\x12\f\n" +
+	"\bFILTERED\x10\x02\x12\n" +
+	"\n" +
+	"\x06PURGED\x10\x03\x12\r\n" +
+	"\tABANDONED\x10\x04J\x04\b\b\x10\t\"l\n" +
 	"\n" +
 	"LeaseMarks\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12\x1f\n" +
@@ -941,35 +1035,37 @@ func file_internal_shard_shardpb_lease_proto_rawDescGZIP() []byte {
 	return file_internal_shard_shardpb_lease_proto_rawDescData
 }
 
-var file_internal_shard_shardpb_lease_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_internal_shard_shardpb_lease_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
 var file_internal_shard_shardpb_lease_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_internal_shard_shardpb_lease_proto_goTypes = []any{
 	(LeaseChange_Action)(0),     // 0: plaitmq.shard.LeaseChange.Action
-	(*Leases)(nil),              // 1: plaitmq.shard.Leases
-	(*LeaseChange)(nil),         // 2: plaitmq.shard.LeaseChange
-	(*LeaseMarks)(nil),          // 3: plaitmq.shard.LeaseMarks
-	(*LendingState)(nil),        // 4: plaitmq.shard.LendingState
-	(*LedgerState)(nil),         // 5: plaitmq.shard.LedgerState
-	(*TermsPage)(nil),           // 6: plaitmq.shard.TermsPage
-	(*TicketsState)(nil),        // 7: plaitmq.shard.TicketsState
-	(*LeaseChange_Receipt)(nil), // 8: plaitmq.shard.LeaseChange.Receipt
-	(*LedgerState_Attempt)(nil), // 9: plaitmq.shard.LedgerState.Attempt
-	(*LedgerState_Doom)(nil),    // 10: plaitmq.shard.LedgerState.Doom
+	(LeaseChange_Cause)(0),      // 1: plaitmq.shard.LeaseChange.Cause
+	(*Leases)(nil),              // 2: plaitmq.shard.Leases
+	(*LeaseChange)(nil),         // 3: plaitmq.shard.LeaseChange
+	(*LeaseMarks)(nil),          // 4: plaitmq.shard.LeaseMarks
+	(*LendingState)(nil),        // 5: plaitmq.shard.LendingState
+	(*LedgerState)(nil),         // 6: plaitmq.shard.LedgerState
+	(*TermsPage)(nil),           // 7: plaitmq.shard.TermsPage
+	(*TicketsState)(nil),        // 8: plaitmq.shard.TicketsState
+	(*LeaseChange_Receipt)(nil), // 9: plaitmq.shard.LeaseChange.Receipt
+	(*LedgerState_Attempt)(nil), // 10: plaitmq.shard.LedgerState.Attempt
+	(*LedgerState_Doom)(nil),    // 11: plaitmq.shard.LedgerState.Doom
 }
 var file_internal_shard_shardpb_lease_proto_depIdxs = []int32{
-	2,  // 0: plaitmq.shard.Leases.changes:type_name -> plaitmq.shard.LeaseChange
+	3,  // 0: plaitmq.shard.Leases.changes:type_name -> plaitmq.shard.LeaseChange
 	0,  // 1: plaitmq.shard.LeaseChange.action:type_name -> plaitmq.shard.LeaseChange.Action
-	8,  // 2: plaitmq.shard.LeaseChange.receipts:type_name -> plaitmq.shard.LeaseChange.Receipt
-	3,  // 3: plaitmq.shard.LeaseChange.marks:type_name -> plaitmq.shard.LeaseMarks
-	5,  // 4: plaitmq.shard.LendingState.ledgers:type_name -> plaitmq.shard.LedgerState
-	9,  // 5: plaitmq.shard.LedgerState.attempts:type_name -> plaitmq.shard.LedgerState.Attempt
-	10, // 6: plaitmq.shard.LedgerState.dooms:type_name -> plaitmq.shard.LedgerState.Doom
-	3,  // 7: plaitmq.shard.LedgerState.marks:type_name -> plaitmq.shard.LeaseMarks
-	8,  // [8:8] is the sub-list for method output_type
-	8,  // [8:8] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	9,  // 2: plaitmq.shard.LeaseChange.receipts:type_name -> plaitmq.shard.LeaseChange.Receipt
+	4,  // 3: plaitmq.shard.LeaseChange.marks:type_name -> plaitmq.shard.LeaseMarks
+	1,  // 4: plaitmq.shard.LeaseChange.cause:type_name -> plaitmq.shard.LeaseChange.Cause
+	6,  // 5: plaitmq.shard.LendingState.ledgers:type_name -> plaitmq.shard.LedgerState
+	10, // 6: plaitmq.shard.LedgerState.attempts:type_name -> plaitmq.shard.LedgerState.Attempt
+	11, // 7: plaitmq.shard.LedgerState.dooms:type_name -> plaitmq.shard.LedgerState.Doom
+	4,  // 8: plaitmq.shard.LedgerState.marks:type_name -> plaitmq.shard.LeaseMarks
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_internal_shard_shardpb_lease_proto_init() }
@@ -982,7 +1078,7 @@ func file_internal_shard_shardpb_lease_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_shard_shardpb_lease_proto_rawDesc), len(file_internal_shard_shardpb_lease_proto_rawDesc)),
-			NumEnums:      1,
+			NumEnums:      2,
 			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,

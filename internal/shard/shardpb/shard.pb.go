@@ -988,10 +988,13 @@ func (x *GroupRecord) GetValue() []byte {
 // CommitOffsets is refused if a coordinator of a later term has been heard from. It
 // answers 0 for each item that was stored.
 type CommitOffsets struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Group         uint64                 `protobuf:"varint,1,opt,name=group,proto3" json:"group,omitempty"`
-	Term          uint64                 `protobuf:"varint,2,opt,name=term,proto3" json:"term,omitempty"`
-	Items         []*CommitOffsets_Item  `protobuf:"bytes,3,rep,name=items,proto3" json:"items,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Group uint64                 `protobuf:"varint,1,opt,name=group,proto3" json:"group,omitempty"`
+	Term  uint64                 `protobuf:"varint,2,opt,name=term,proto3" json:"term,omitempty"`
+	Items []*CommitOffsets_Item  `protobuf:"bytes,3,rep,name=items,proto3" json:"items,omitempty"`
+	// Who commits, for the history.
+	Member        string `protobuf:"bytes,4,opt,name=member,proto3" json:"member,omitempty"`
+	Address       string `protobuf:"bytes,5,opt,name=address,proto3" json:"address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1045,6 +1048,20 @@ func (x *CommitOffsets) GetItems() []*CommitOffsets_Item {
 		return x.Items
 	}
 	return nil
+}
+
+func (x *CommitOffsets) GetMember() string {
+	if x != nil {
+		return x.Member
+	}
+	return ""
+}
+
+func (x *CommitOffsets) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
 }
 
 type Committed struct {
@@ -2988,11 +3005,13 @@ const file_internal_shard_shardpb_shard_proto_rawDesc = "" +
 	"\arecords\x18\x04 \x03(\v2\x1a.plaitmq.shard.GroupRecordR\arecords\"5\n" +
 	"\vGroupRecord\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value\"\xc8\x01\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\"\xfa\x01\n" +
 	"\rCommitOffsets\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\x04R\x05group\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x127\n" +
-	"\x05items\x18\x03 \x03(\v2!.plaitmq.shard.CommitOffsets.ItemR\x05items\x1aT\n" +
+	"\x05items\x18\x03 \x03(\v2!.plaitmq.shard.CommitOffsets.ItemR\x05items\x12\x16\n" +
+	"\x06member\x18\x04 \x01(\tR\x06member\x12\x18\n" +
+	"\aaddress\x18\x05 \x01(\tR\aaddress\x1aT\n" +
 	"\x04Item\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\x04R\x05queue\x126\n" +
 	"\tcommitted\x18\x02 \x01(\v2\x18.plaitmq.shard.CommittedR\tcommitted\"b\n" +
