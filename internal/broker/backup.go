@@ -58,6 +58,9 @@ func (s *Session) Backup(ctx context.Context, request BackupRequest, sink Backup
 	if counts.running.Add(1) > maxBackups {
 		return fmt.Errorf("%w: %d backups are running through this node, which is the limit", ErrRefused, maxBackups)
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer s.OnDenied(func() error { return s.May(auth.Administer, auth.Cluster) }, func(error) { cancel() })()
 	began := time.Now()
 	cut, err := s.b.cluster.TakeCut(ctx)
 	if err == nil {

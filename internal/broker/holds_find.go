@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -11,7 +12,6 @@ import (
 	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/cluster"
-	"github.com/plaitmq/plaitmq/internal/format/rocketmq"
 	"github.com/plaitmq/plaitmq/internal/message"
 	"github.com/plaitmq/plaitmq/internal/shard"
 )
@@ -48,6 +48,8 @@ type Held struct {
 	HoldID
 	shard.Hold
 	Sample
+
+	origin []byte // the topic that a retry came from; the sample may be cut short of it
 }
 
 // Hold describes a hold, pending or settled. The error is ErrNoMessage if it is not known.
@@ -60,23 +62,16 @@ func (s *Session) Hold(ctx context.Context, id HoldID) (Held, error) {
 		return Held{}, err
 	} else if len(held) == 0 {
 		return Held{}, settleError(id, shard.UnknownHold)
-	} else if err := s.mayReadHeld(&held[0]); err != nil {
+	} else if err := s.mayReadOrigin(held[0].origin); err != nil {
 		return Held{}, err
 	}
 	return held[0], nil
 }
 
-func (s *Session) mayReadHeld(h *Held) error {
-	if h.Message == nil || s.guardOf(h.Queue.Topic) == nil {
-		return nil
-	}
-	return s.mayReadOrigin(rocketmq.PropertyOf(h.Message, rocketmq.PropertyRetryTopic))
-}
-
 // describeHolds is the broker's, without the retries that the caller may not read.
 func (s *Session) describeHolds(ctx context.Context, all []Held) ([]Held, error) {
 	all, err := s.b.describeHolds(ctx, all)
-	return slices.DeleteFunc(all, func(h Held) bool { return s.mayReadHeld(&h) != nil }), err
+	return slices.DeleteFunc(all, func(h Held) bool { return s.mayReadOrigin(h.origin) != nil }), err
 }
 
 func (s *Session) releasedTo(ctx context.Context, id HoldID) (int64, error) {
@@ -100,14 +95,17 @@ func (b *Broker) describeHolds(ctx context.Context, all []Held) ([]Held, error) 
 	err := byShard(b, pointers, func(h *Held) Queue { return h.Queue }, func(in *cluster.Shard, share []*Held) (err error) {
 		for len(share) > 0 && err == nil {
 			get := shard.GetHolds{WithRecords: true}
-			for bytes := 0; len(get.Places) < len(share) && bytes < maxSearchStepBytes; {
+			for size := 0; len(get.Places) < len(share) && size < maxSearchStepBytes; {
 				h := share[len(get.Places)]
-				get.Places, bytes = append(get.Places, h.place()), bytes+int(h.Size)
+				get.Places, size = append(get.Places, h.place()), size+int(h.Size)
 			}
 			err = in.Query(ctx, &get)
 			for i := 0; i < len(get.Holds) && err == nil; i++ {
 				if share[i].Hold = get.Holds[i].Hold; share[i].State != NoHold {
 					share[i].Sample, err = sampleOf(&get.Holds[i].Record)
+					if isGroupTopic(share[i].Queue.Topic.Name) {
+						share[i].origin = bytes.Clone(originOf(&get.Holds[i].Record))
+					}
 				}
 			}
 			share = share[len(get.Places):]

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/singleflight"
 	"golang.org/x/time/rate"
 
 	"github.com/plaitmq/plaitmq/internal/auth"
@@ -32,7 +33,8 @@ const hashingPatience = 5 * time.Second
 
 type logins struct {
 	failures failures
-	hashers  chan struct{} // a slow hash takes one, so that logins get a quarter of the cores at most
+	hashers  chan struct{}      // a slow hash takes one, so that logins get a quarter of the cores at most
+	hashing  singleflight.Group // a guess that comes again while it waits is not counted again, so it must cost nothing
 	pepper   [32]byte
 	memos    sync.Map // of a user's name to its *memo
 
@@ -93,10 +95,10 @@ func (b *Broker) LoginWithPassword(ctx context.Context, remote, name, password s
 	if !l.failures.note(try, guess) || len(password) > auth.MaxPasswordBytes {
 		return b.refuseLogin(ctx, try, errWrongPassword)
 	}
-	switch right, err := b.verify(ctx, user, name, password, guess); {
+	switch right, err, _ := l.hashing.Do(string(guess[:])+name, func() (any, error) { return b.verify(user, name, password, guess) }); {
 	case err != nil:
 		return auth.Principal{}, err
-	case !right:
+	case !right.(bool):
 		l.failures.confirm(try, guess)
 		return b.refuseLogin(ctx, try, errWrongPassword)
 	}
@@ -111,20 +113,16 @@ func (l *logins) digestOf(user *auth.User, password string) digest {
 	return sha256.Sum256(append(input, password...))
 }
 
-func (b *Broker) verify(ctx context.Context, user *auth.User, name, password string, guess digest) (right bool, _ error) {
+func (b *Broker) verify(user *auth.User, name, password string, guess digest) (right bool, _ error) {
 	l := &b.access.logins
-	ctx, cancel := context.WithTimeout(ctx, hashingPatience)
-	defer cancel()
 	select {
 	case l.hashers <- struct{}{}:
 		defer func() { <-l.hashers }()
-	case <-ctx.Done():
+	case <-time.After(hashingPatience):
 		return false, errHashingBusy
 	}
 	known, stored := l.memoOf(user), b.madeUpScram(name, auth.ScramSHA256)
-	if hmac.Equal(known.digest[:], guess[:]) { // by one that was ahead in the line
-		return true, nil
-	} else if len(user.Password.Scrams) > 0 {
+	if len(user.Password.Scrams) > 0 {
 		stored = user.Password.Scrams[0]
 	}
 	if right = stored.Matches(password); right {

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -210,16 +211,31 @@ func (s *Session) guardOf(topic *catalog.Topic) *Session {
 	return s
 }
 
-func (s *Session) mayReadCopy(m *message.Stored) error {
+func (s *Session) mayReadCopy(m *message.Stored) error { return s.mayReadOrigin(originOf(m)) }
+
+// originOf borrows the name of the topic that a retry or dead letter came from.
+func originOf(m *message.Stored) []byte {
 	if m.Marker || m.Message == nil && isBatch(m) { // the broker stores each copy by itself
 		return nil
 	}
-	return s.mayReadOrigin((&candidate{m}).Property(rocketmq.PropertyRetryTopic))
+	return (&candidate{m}).Property(rocketmq.PropertyRetryTopic)
 }
 
 func (s *Session) mayReadOrigin(topic []byte) error {
 	if len(topic) == 0 {
 		return nil
 	}
-	return s.May(auth.Read, auth.Topic(string(topic)))
+	origins := []string{string(topic)}
+	// One group has failed on another's dead letter, which may be from any topic that the other reads.
+	if name, is := groupOfTopic(origins[0]); is {
+		if g := s.b.catalog.Group(name); g != nil {
+			origins = slices.AppendSeq(origins, maps.Keys(g.Subscriptions))
+		}
+	}
+	for _, origin := range origins {
+		if err := s.May(auth.Read, auth.Topic(origin)); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -247,6 +247,12 @@ func TestAGroupsTopicsShowNothingOfATopicThatMayNotBeRead(t *testing.T) {
 			t.Fatalf("listed %d, found %d, with %d retries; want 2 of each", listed, len(found), len(retries))
 		}
 
+		must(t, h.SendBack(ctx, Locator(dead.ID(), 1), "id", Failure{Group: "repair", Level: -1}))
+		h.subscribe("g", "open", "closed")
+		ok(h.Grant(ctx, "ann", grants("read group repair")...))
+		_, err = s.FindByLocator(ctx, Locator(ok(s.Topic("%DLQ%repair")).Queues[0], 0))
+		wantDenied(t, "the dead letter of a dead letter", err)
+
 		var leases Leases
 		request := LeaseRequest{Group: ok(s.Subscribe(ctx, "g", dead.Topic.Name)), Queues: []Queue{dead}, MaxCount: 9, MaxBytes: 1 << 20, For: time.Hour}
 		if must(t, s.Lease(ctx, request, &leases)); len(leases.Messages) != 1 {

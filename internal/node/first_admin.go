@@ -32,6 +32,9 @@ func (n *Node) givenAdminPassword() (string, error) {
 // ensureAdmin waits out a change of leader.
 func (n *Node) ensureAdmin(ctx context.Context, b *broker.Broker, given string) error {
 	if !b.RequiresLogin() {
+		if users, _ := b.Session(auth.Itself("the start")).Users(); len(users) > 0 {
+			n.logger.Warn("there are users, but this node requires no login, so anyone who reaches it may do everything; add --auth on")
+		}
 		return nil
 	}
 	for {
