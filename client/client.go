@@ -29,6 +29,7 @@ type Options struct {
 	Nodes []string
 	// CAFile names a PEM file with the only CAs to trust, such as `plaitmq key ca` prints. It defaults
 	// to $PLAITMQ_CA unless TLS is set. With either, nodes without http:// are reached by TLS.
+	// So are those beyond loopback, if there is a login to protect.
 	CAFile string
 	// TLS, unless nil, has other settings for TLS. An empty one trusts what the system does.
 	TLS *tls.Config
@@ -72,9 +73,10 @@ func New(options Options) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	if c.nodes, err = newNodes(options.Nodes, options.Name, c.logger, trusted); err != nil {
+	via := newTransport(options.Name, trusted)
+	if via.authorization, err = options.authorization(); err != nil {
 		return nil, err
-	} else if c.nodes.transport.authorization, err = options.authorization(); err != nil {
+	} else if c.nodes, err = newNodes(options.Nodes, via, c.logger); err != nil {
 		return nil, err
 	}
 	c.lifetime, c.end = context.WithCancel(context.Background())

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/plaitmq/plaitmq/api"
 	"github.com/plaitmq/plaitmq/api/plaitmq/v1/plaitmqv1connect"
+	"github.com/plaitmq/plaitmq/internal/dial"
 )
 
 const (
@@ -56,7 +58,7 @@ func baseURL(address, scheme string) (string, error) {
 	text := strings.TrimSpace(address)
 	bare := !strings.Contains(text, "://")
 	if bare {
-		text = scheme + text
+		text = scheme + "://" + text
 	}
 	base, err := url.Parse(text)
 	if err != nil || base.Hostname() == "" || base.Scheme != "http" && base.Scheme != "https" || base.RawQuery != "" || base.User != nil {
@@ -111,13 +113,15 @@ func (n *node) abandon() {
 type transport struct {
 	http.Transport
 	name, authorization string
+	trusts              bool // it was given a CA, or other settings for TLS
 }
 
-func newTransport(name string) *transport {
-	return &transport{http.Transport{
-		DialContext: (&net.Dialer{Timeout: dialTimeout}).DialContext, DisableCompression: true,
+func newTransport(name string, trusted *tls.Config) *transport {
+	dialer := &net.Dialer{Timeout: dialTimeout}
+	return &transport{Transport: http.Transport{
+		DialContext: dialer.DialContext, DialTLSContext: dial.TLS(dialer, trusted), DisableCompression: true,
 		MaxIdleConnsPerHost: 64, IdleConnTimeout: idleTimeout, WriteBufferSize: 32 << 10,
-	}, name, ""}
+	}, name: name, trusts: trusted != nil}
 }
 
 // identify says who is calling.

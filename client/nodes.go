@@ -2,14 +2,12 @@ package client
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
-	"net"
+	"net/url"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -37,19 +35,14 @@ type nodes struct {
 	tick      atomic.Pointer[chan struct{}]
 }
 
-func newNodes(addresses []string, name string, logger *slog.Logger, trusted *tls.Config) (*nodes, error) {
+func newNodes(addresses []string, via *transport, logger *slog.Logger) (*nodes, error) {
 	if len(addresses) == 0 {
 		addresses = []string{"127.0.0.1"}
 	}
-	ns := &nodes{transport: newTransport(name), logger: logger}
-	ns.transport.DialTLSContext = dial.TLS(&net.Dialer{Timeout: dialTimeout}, trusted)
-	scheme := "http://"
-	if trusted != nil {
-		scheme = "https://"
-	}
+	ns := &nodes{transport: via, logger: logger}
 	list := make([]*node, len(addresses))
 	for i, at := range rand.Perm(len(addresses)) { // which spreads many clients over the nodes
-		base, err := baseURL(addresses[at], scheme)
+		base, err := baseURL(addresses[at], dial.Scheme(addresses[at], via.trusts, via.authorization != ""))
 		if err != nil {
 			return nil, err
 		}
@@ -186,20 +179,22 @@ func (ns *nodes) probe(ctx context.Context, n *node) error {
 	n.number.Store(answer.GetSelf())
 	if !answer.GetReady() {
 		return fmt.Errorf("%w: %s is not ready", ErrUnavailable, n.base)
-	} else if scheme, _, _ := strings.Cut(n.base, "://"); scheme == "http" || answer.GetTls() { // the nodes behind a TLS proxy may have none
-		ns.learn(scheme, answer.GetAddresses())
+	} else if from, _ := url.Parse(n.base); from.Scheme == "http" || answer.GetTls() { // the nodes behind a TLS proxy may have none
+		ns.learn(from, answer.GetAddresses())
 	}
 	return nil
 }
 
-func (ns *nodes) learn(scheme string, addresses map[uint32]string) {
+func (ns *nodes) learn(from *url.URL, addresses map[uint32]string) {
 	ns.changing.Lock()
 	defer ns.changing.Unlock()
 	known := *ns.list.Load()
 	list := slices.DeleteFunc(slices.Clone(known), func(n *node) bool { return !n.given })
 	for number, address := range addresses {
-		base := scheme + "://" + address
-		if slices.ContainsFunc(list, func(n *node) bool { return n.base == base || n.given && n.number.Load() == number }) {
+		base := from.Scheme + "://" + address
+		if !dial.MayFollow(from, address, ns.transport.authorization != "") {
+			continue
+		} else if slices.ContainsFunc(list, func(n *node) bool { return n.base == base || n.given && n.number.Load() == number }) {
 			continue
 		} else if at := slices.IndexFunc(known, func(n *node) bool { return n.base == base }); at >= 0 {
 			list = append(list, known[at])

@@ -98,11 +98,11 @@ func (ps *pipes) open(ctx context.Context, base string) (*sendPipe, error) {
 	}
 	request.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {pipe.Protocol}}
 	ps.transport.identify(request)
-	dial, usualPort := ps.transport.DialContext, "80"
+	open, usualPort := ps.transport.DialContext, "80"
 	if request.URL.Scheme == "https" {
-		dial, usualPort = ps.transport.DialTLSContext, "443"
+		open, usualPort = ps.transport.DialTLSContext, "443"
 	}
-	conn, err := dial(ctx, "tcp", net.JoinHostPort(request.URL.Hostname(), cmp.Or(request.URL.Port(), usualPort)))
+	conn, err := open(ctx, "tcp", net.JoinHostPort(request.URL.Hostname(), cmp.Or(request.URL.Port(), usualPort)))
 	if err != nil {
 		return nil, err
 	}

@@ -46,7 +46,7 @@ func (g hostGuard) wrap(next http.Handler) http.Handler {
 
 func (g hostGuard) check(r *http.Request) error {
 	if !g.knows(r.Host) {
-		return fmt.Errorf("host %q is not a name of this broker; use its IP address, or start it with --advertise NAME", r.Host)
+		return fmt.Errorf("host %q is not a name of this broker; use its IP address, or start it with --advertise NAME or --tls-names NAME", r.Host)
 	}
 	for _, origin := range r.Header.Values("Origin") {
 		if page, err := url.Parse(origin); err != nil || !strings.EqualFold(page.Host, r.Host) {

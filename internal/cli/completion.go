@@ -85,7 +85,8 @@ func (p *program) complete(command *cobra.Command, placeholder, typed string) ([
 
 // namesOf returns nothing on any failure, as there is nowhere to report one.
 func (p *program) namesOf(command *cobra.Command, kind string) (names []string) {
-	p.stdin = nil // so that no password is asked for
+	p.stdin = nil                   // so that no password is asked for
+	p.stdin = strings.NewReader("") // so that no password is asked for
 	connects := command
 	for connects != nil && connects.PersistentPreRunE == nil {
 		connects = connects.Parent()

@@ -86,22 +86,21 @@ func (p *program) asClient(command *cobra.Command) *cobra.Command {
 	addLoginFlags(command)
 	flags.Var(config.Duration(&p.timeout, time.Millisecond), "timeout", "how long to wait for each answer of the broker")
 	flags.BoolVar(&p.json, "json", false, "print JSON, one value to a line")
-	command.PersistentPreRunE = func(command *cobra.Command, _ []string) error {
+	command.PersistentPreRunE = func(command *cobra.Command, _ []string) (err error) {
 		if err := config.CheckEnvironment(os.Environ()); err != nil {
 			return usageError{err}
 		}
 		if err := p.loadCA(); err != nil {
 			return err
 		}
-		address, origin := p.serverAddress(command)
-		base, err := p.urlOf(address)
-		if err != nil {
-			return usagef("%s: %w", origin, err)
-		}
 		if p.login, err = p.credentials(command); err != nil {
 			return err
 		}
-		p.client, p.scheme = p.newClient(base), base.Scheme
+		address, origin := p.serverAddress(command)
+		if p.named, err = p.urlOf(address); err != nil {
+			return usagef("%s: %w", origin, err)
+		}
+		p.client = p.newClient(p.named)
 		return nil
 	}
 	return command

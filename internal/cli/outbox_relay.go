@@ -74,6 +74,7 @@ func (p *program) newSDK(command *cobra.Command, options sdk.Options) (*sdk.Clie
 	if err != nil {
 		return nil, err
 	}
+	p.login = login
 	options.CAFile, options.User, options.Password, options.Token = p.caFile, login.user, login.password, login.token
 	for address := range strings.SplitSeq(addresses, ",") {
 		base, err := p.urlOf(address)

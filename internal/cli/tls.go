@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"crypto/tls"
 	"net/url"
 	"os"
@@ -16,7 +15,7 @@ import (
 type trust struct {
 	caFile string
 	tls    *tls.Config // nil for the system's roots
-	scheme string      // of the broker that was named
+	named  *url.URL    // the broker of --server
 }
 
 func (t *trust) addCAFlag(flags *pflag.FlagSet) {
@@ -36,11 +35,11 @@ func (t *trust) loadCA() (err error) {
 	return nil
 }
 
-// urlOf gives an address without a scheme that of the broker that was named, so that other nodes are reached alike.
-func (t *trust) urlOf(address string) (*url.URL, error) {
-	scheme := "http"
-	if t.tls != nil {
-		scheme = "https"
+// urlOf reaches another node as it did the broker that was named.
+func (p *program) urlOf(address string) (*url.URL, error) {
+	logsIn := p.login != credentials{}
+	if p.named != nil && dial.MayFollow(p.named, address, logsIn) {
+		return serverURL(address, p.named.Scheme)
 	}
-	return serverURL(address, cmp.Or(t.scheme, scheme))
+	return serverURL(address, dial.Scheme(address, p.tls != nil, logsIn))
 }
