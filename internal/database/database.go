@@ -67,17 +67,26 @@ func parse(address string) (*url.URL, url.Values, error) {
 }
 
 func openPostgres(address string) (*sql.DB, error) {
+	config, err := postgresConfig(address)
+	if err != nil {
+		return nil, err
+	}
+	return stdlib.OpenDB(*config), nil
+}
+
+func postgresConfig(address string) (*pgx.ConnConfig, error) {
 	if _, _, err := parse(address); err != nil {
 		return nil, err
 	}
-	config, err := pgx.ParseConfig(address)
+	// pgx would end the password at its first @, and take the rest for the host.
+	config, err := pgx.ParseConfig(strings.Replace(address, "@", "%40", strings.Count(address, "@")-1))
 	if err != nil { // it quotes the URL
 		return nil, errors.New("the URL or a PG variable has a port, an option or a certificate's file that is not valid")
 	}
 	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, connectTimeout)
 	config.RuntimeParams["client_encoding"] = "UTF8"
 	config.RuntimeParams["application_name"] = cmp.Or(config.RuntimeParams["application_name"], "plaitmq")
-	return stdlib.OpenDB(*config), nil
+	return config, nil
 }
 
 func openMySQL(address string) (*sql.DB, error) {
