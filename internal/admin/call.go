@@ -14,6 +14,7 @@ import (
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/plaitmq/plaitmq/api"
 	pb "github.com/plaitmq/plaitmq/api/plaitmq/v1"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/budget"
@@ -56,6 +57,9 @@ func admit(b *broker.Broker, memory *budget.Pool, next http.Handler) http.Handle
 		if err := c.take(callBytes); err != nil {
 			_ = d.refusals.Write(w, r, connectError(err))
 			return
+		}
+		if r.ContentLength > int64(maxRequestBytes(b)) { // Connect refuses it, with a code that also stands for "try later"
+			w.Header().Set(api.TooLargeHeader, "true")
 		}
 		memory.Stalled(&c.stall)
 		r = r.WithContext(context.WithValue(r.Context(), callKey{}, c))

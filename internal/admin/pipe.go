@@ -59,7 +59,7 @@ func (p sendPipe) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_, err = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+pipe.Protocol+"\r\n\r\n")
 	for extended := (time.Time{}); err == nil; {
 		// A timer for each request would cost a lone sender a tenth of its time.
-		if now := time.Now(); now.Sub(extended) > time.Second {
+		if now := time.Now(); now.Sub(extended) > p.supervisor.limits.answer/100 {
 			extended = now
 			_ = conn.SetDeadline(now.Add(p.supervisor.limits.answer)) // on a broken connection, the read fails too
 		}
@@ -76,7 +76,8 @@ func (p sendPipe) serveOne(ctx context.Context, conn net.Conn, from *bufio.Reade
 		return net.ErrClosed
 	default:
 	}
-	if _, err := from.Peek(1); err != nil {
+	rest, err := pipe.Next(from)
+	if err != nil {
 		return err
 	}
 	frame := frames.Get().(*bytes.Buffer)
@@ -84,12 +85,11 @@ func (p sendPipe) serveOne(ctx context.Context, conn net.Conn, from *bufio.Reade
 	c.memory.Stalled(&c.stall)
 	readErr := c.take(callBytes)
 	if readErr == nil {
-		readErr = pipe.ReadFrame(countedBody{io.NopCloser(from), c}, frame, maxRequestBytes(p.broker))
+		readErr = pipe.ReadFrame(countedBody{io.NopCloser(rest), c}, frame, maxRequestBytes(p.broker))
 	}
 	c.memory.Resumed(&c.stall)
 
 	var response *pb.SendResponse
-	var err error
 	switch {
 	case readErr == nil:
 		response, err = p.sendFrame(ctx, frame.Bytes())
@@ -112,7 +112,13 @@ func (p sendPipe) serveOne(ctx context.Context, conn net.Conn, from *bufio.Reade
 	if failure != nil && failure.Code() == connect.CodeUnauthenticated {
 		return failure
 	}
-	return errors.Join(readErr, err)
+	// A client reads only once it has written, and to close with its bytes unread would lose it the answer.
+	if err == nil && readErr != nil {
+		c.giveBack()
+		*frame = bytes.Buffer{}
+		_, err = io.Copy(io.Discard, rest)
+	}
+	return err
 }
 
 func (p sendPipe) sendFrame(ctx context.Context, frame []byte) (*pb.SendResponse, error) {

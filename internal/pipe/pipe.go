@@ -9,6 +9,7 @@
 package pipe
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/binary"
 	"errors"
@@ -40,6 +41,15 @@ var (
 
 	be = binary.BigEndian
 )
+
+// Next waits for a frame to begin, and returns a reader of just that one, with its length.
+func Next(from *bufio.Reader) (io.Reader, error) {
+	length, err := from.Peek(lengthBytes)
+	if err != nil {
+		return nil, err
+	}
+	return io.LimitReader(from, lengthBytes+int64(be.Uint32(length))), nil
+}
 
 // ReadFrame replaces the content of frame, which grows only as bytes arrive.
 func ReadFrame(r io.Reader, frame *bytes.Buffer, limit int) error {

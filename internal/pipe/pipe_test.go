@@ -1,6 +1,7 @@
 package pipe
 
 import (
+	"bufio"
 	"bytes"
 	"errors"
 	"testing"
@@ -14,7 +15,9 @@ func unmarshal(data []byte, m any) error { return proto.Unmarshal(data, m.(proto
 
 func read(wire []byte) (*pb.SendRequest, error) {
 	var frame bytes.Buffer
-	if err := ReadFrame(bytes.NewReader(wire), &frame, 1<<10); err != nil {
+	if one, err := Next(bufio.NewReader(bytes.NewReader(wire))); err != nil {
+		return nil, err
+	} else if err := ReadFrame(one, &frame, 1<<10); err != nil {
 		return nil, err
 	}
 	_, _ = ParseAnswer(frame.Bytes()) // which must not panic either
