@@ -173,16 +173,26 @@ func (q *query) byTime(ctx context.Context) error {
 		}
 	}
 	for len(heads) > 0 && !q.found.full() {
-		at := heads[0].Position
-		heads = heads[1:]
-		if _, err := q.found.read(ctx, at, 1, filter.Tags{}); err != nil {
+		at, err := q.addAt(ctx, heads[0].Position)
+		if heads = heads[1:]; err != nil {
 			return err
-		}
-		at.Offset++
-		if err := enter(at); err != nil {
+		} else if err := enter(at); err != nil {
 			return err
 		}
 	}
 	q.truncated = len(heads) > 0
 	return nil
+}
+
+// addAt adds the message at a position, if there is one, and returns where the next can be.
+func (q *query) addAt(ctx context.Context, at broker.Position) (next broker.Position, _ error) {
+	count, bytes := len(q.found.messages), q.found.bytes
+	_, err := q.found.read(ctx, at, 1, filter.Tags{})
+	// A read passes over markers and aborted messages, to one whose turn may not have come.
+	if added := q.found.messages[count:]; len(added) > 0 && added[0].GetOffset() > at.Offset {
+		at.Offset, q.found.messages, q.found.bytes = added[0].GetOffset(), q.found.messages[:count], bytes
+	} else {
+		at.Offset++
+	}
+	return at, err
 }

@@ -6,15 +6,21 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	pb "github.com/plaitmq/plaitmq/api/plaitmq/v1"
+	"github.com/plaitmq/plaitmq/api/plaitmq/v1/plaitmqv1connect"
 	"github.com/plaitmq/plaitmq/client"
 	"github.com/plaitmq/plaitmq/client/inbox"
 	"github.com/plaitmq/plaitmq/client/outbox"
+	"github.com/plaitmq/plaitmq/embedded"
 	"github.com/plaitmq/plaitmq/test/plaittest"
 )
 
@@ -219,6 +225,33 @@ func TestARecordStaysForAsLongAsItsMessage(t *testing.T) {
 			r.Errorf("pruned %d records, want 2500: %v", pruned, err)
 		}
 	})
+}
+
+func TestAnAbortedTransactionHidesNoOldMessageFromPruning(t *testing.T) {
+	t.Parallel()
+	r := &rig{T: t, broker: embedded.StartTest(t)}
+	c := r.connect(client.Options{})
+	_, err := c.Route(t.Context(), client.Message{Topic: "a"})
+	r.ok(err)
+	kafka, err := kgo.NewClient(kgo.SeedBrokers(r.broker.KafkaAddress()), kgo.TransactionalID("t"), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	r.ok(err)
+	defer kafka.Close()
+	// Queue 0 begins with an aborted message, but the oldest that can be delivered is in queue 1.
+	for i, queue := range []int32{0, 1, 0} {
+		r.ok(kafka.BeginTransaction())
+		r.ok(kafka.ProduceSync(t.Context(), &kgo.Record{Topic: "a", Partition: queue, Value: fmt.Append(nil, i)}).FirstErr())
+		r.ok(kafka.EndTransaction(t.Context(), i > 0))
+		time.Sleep(2 * time.Millisecond) // for a later time of storing
+	}
+	r.messages = plaitmqv1connect.NewMessageServiceClient(http.DefaultClient, "http://"+r.broker.Address())
+	plaittest.Eventually(t, "the markers", func() bool { return len(r.stored("a")) == 2 })
+	all, err := r.messages.Query(t.Context(), &pb.QueryRequest{Topic: "a"})
+	if r.ok(err); len(all.GetMessages()) != 2 || string(all.GetMessages()[0].GetBody()) != "1" {
+		t.Errorf("a query by time gives %v", all.GetMessages())
+	}
+	if oldest, err := c.Oldest(t.Context(), "a"); err != nil || !oldest.Equal(r.stored("a")[1].GetStoredAt().AsTime()) {
+		t.Errorf("the oldest is from %v (%v), of %v", oldest, err, r.stored("a"))
+	}
 }
 
 // manualSQL is the statements of the manual's block with a name, without those for other dialects.
