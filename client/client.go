@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -52,6 +53,7 @@ type Client struct {
 	nodes   *nodes
 	topics  sync.Map // of *topic, by name
 	room    *semaphore.Weighted
+	giveUps atomic.Int64 // how often a lane has run out of time
 
 	// lifetime ends in Close, which then waits for workers.
 	lifetime context.Context

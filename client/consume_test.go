@@ -291,25 +291,41 @@ func TestAHandlerIsToldWhenItsLeaseIsLost(t *testing.T) {
 	r.awaitDone()
 }
 
+// spoilFirstReceive puts the client behind a proxy.
+func (r *consumeRig) spoilFirstReceive(spoil func(_ http.ResponseWriter, _ *http.Request, forward http.Handler)) {
+	forward := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: r.broker.Address()})
+	forward.Transport = &http.Transport{DisableKeepAlives: true}
+	forward.ErrorHandler = func(http.ResponseWriter, *http.Request, error) { panic(http.ErrAbortHandler) }
+	var spoiled atomic.Bool
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		if strings.HasSuffix(request.URL.Path, "/Receive") && !spoiled.Swap(true) {
+			spoil(w, request, forward)
+		} else {
+			forward.ServeHTTP(w, request)
+		}
+	}))
+	r.t.Cleanup(proxy.Close)
+	r.Client = r.connect(proxy.URL)
+}
+
 func TestAnAnswerThatIsLostCostsNeitherATryNorTheLeasesTime(t *testing.T) {
 	t.Parallel()
 	r := newConsumeRig(t)
 	r.send("k", "a", "b")
-	forward := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: r.broker.Address()})
-	forward.Transport = &http.Transport{DisableKeepAlives: true}
-	forward.ErrorHandler = func(http.ResponseWriter, *http.Request, error) { panic(http.ErrAbortHandler) }
-	var lost atomic.Bool
-	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		if strings.HasSuffix(request.URL.Path, "/Receive") && !lost.Swap(true) {
-			forward.ServeHTTP(httptest.NewRecorder(), request)
-			panic(http.ErrAbortHandler)
-		}
-		forward.ServeHTTP(w, request)
-	}))
-	t.Cleanup(proxy.Close)
-	r.Client = r.connect(proxy.URL)
+	r.spoilFirstReceive(func(_ http.ResponseWriter, request *http.Request, forward http.Handler) {
+		forward.ServeHTTP(httptest.NewRecorder(), request)
+		panic(http.ErrAbortHandler)
+	})
 	seen := r.watch(client.Subscription{Lease: time.Hour})
 	expectTries(t, seen, "a#1", "b#1")
+}
+
+func TestAConsumerOutlastsAProxyThatHasNoRoute(t *testing.T) {
+	t.Parallel()
+	r := newConsumeRig(t)
+	r.send("k", "a")
+	r.spoilFirstReceive(func(w http.ResponseWriter, request *http.Request, _ http.Handler) { http.NotFound(w, request) })
+	expectTries(t, r.watch(client.Subscription{}), "a#1")
 }
 
 func TestABroadcastReachesEveryConsumerAndRetriesInPlace(t *testing.T) {

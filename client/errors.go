@@ -36,9 +36,10 @@ var (
 )
 
 var kinds = map[connect.Code]error{
-	connect.CodeInvalidArgument: ErrInvalid, connect.CodeUnimplemented: ErrInvalid, connect.CodeNotFound: ErrNotFound,
+	connect.CodeInvalidArgument: ErrInvalid, connect.CodeNotFound: ErrNotFound,
 	connect.CodePermissionDenied: ErrDenied, connect.CodeUnauthenticated: ErrLogin, connect.CodeFailedPrecondition: ErrTooLate,
 	connect.CodeResourceExhausted: ErrFull,
+	connect.CodeUnimplemented:     ErrUnavailable, // a 404, which proxies give while no node is behind them
 }
 
 // callError is a call's error with its kind.

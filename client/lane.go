@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"fmt"
 	"runtime"
 	"slices"
 	"sync"
@@ -30,6 +31,9 @@ type lane struct {
 	running bool // it has a worker
 	ended   int64
 	flushes []flush
+	// gaveUp is the client's count of giveUps when this lane last did, and failure what is behind that fails with.
+	gaveUp  int64
+	failure error
 
 	// sending comes before mu, and guards the rest.
 	sending    sync.Mutex
@@ -45,6 +49,12 @@ type parcel struct {
 	awaited  int // of the messages
 	// tried means that it has one message, which the lane's stamp may have stored.
 	tried bool
+	// failure, unless nil, means that it is not to be sent.
+	failure error
+}
+
+func (p *parcel) takes(o *outgoing, failure error) bool {
+	return p.bytes+o.size <= maxRequestBytes && !p.tried && (p.failure == nil) == (failure == nil)
 }
 
 // flush waits until a count of messages has ended.
@@ -65,11 +75,15 @@ func (l *lane) add(o *outgoing) (direct bool) {
 		}
 		l.sending.Unlock()
 	}
-	if last := len(l.waiting) - 1; last < 0 || l.waiting[last].bytes+o.size > maxRequestBytes || l.waiting[last].tried {
+	var failure error
+	if o.batch != nil && l.gaveUp > o.batch.giveUps {
+		failure = l.failure
+	}
+	if last := len(l.waiting) - 1; last < 0 || !l.waiting[last].takes(o, failure) {
 		if last >= 0 {
 			l.topic.turn.Add(1)
 		}
-		l.waiting, l.spare = append(l.waiting, parcel{messages: l.spare}), nil
+		l.waiting, l.spare = append(l.waiting, parcel{messages: l.spare, failure: failure}), nil
 		l.callWorker()
 	}
 	last := &l.waiting[len(l.waiting)-1]
@@ -123,11 +137,14 @@ func (l *lane) work() {
 func (l *lane) sendNext() (found bool) {
 	l.sending.Lock()
 	defer l.sending.Unlock()
-	taken := l.take(1)
-	if len(taken) == 0 {
+	next, found := l.take()
+	if !found {
 		return false
+	} else if next.failure != nil {
+		l.topic.client.giveUp(next.messages, failedAttempt{}, next.failure)
+		l.finish(next)
+		return true
 	}
-	next := taken[0]
 	l.topic.moveOn()
 	l.shared = len(next.messages) > 1
 	l.sendWhile(context.Background(), next)
@@ -138,12 +155,24 @@ func (l *lane) sendNext() (found bool) {
 	return true
 }
 
-func (l *lane) take(count int) []parcel {
+func (l *lane) take() (first parcel, found bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	taken := slices.Clone(l.waiting[:min(count, len(l.waiting))])
-	l.waiting = slices.Delete(l.waiting, 0, len(taken))
-	return taken
+	if found = len(l.waiting) > 0; found {
+		first = l.waiting[0]
+		l.waiting = slices.Delete(l.waiting, 0, 1)
+	}
+	return first, found
+}
+
+// failBehind fails what waits and the rest of each batch under way, which would otherwise overtake a send that failed.
+func (l *lane) failBehind(cause error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.gaveUp, l.failure = l.topic.client.giveUps.Add(1), fmt.Errorf("%w: an earlier send failed: %s", ErrUnavailable, cause.Error())
+	for i := range l.waiting {
+		l.waiting[i].failure = l.failure
+	}
 }
 
 // finish follows the outcomes of a parcel's messages.

@@ -3,7 +3,6 @@ package client
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"math/rand/v2"
 )
@@ -40,14 +39,9 @@ func (l *lane) sendWhile(ctx context.Context, p parcel) bool {
 		return true
 	}
 	l.stamp = Stamp{} // the broker can tell what became of a source's last stamp only
-	// What waits behind them fails too, since it would otherwise overtake them.
-	behind := l.take(math.MaxInt)
+	l.failBehind(err)
 	c.giveUp(unsent, attempt, err)
 	l.finish(p)
-	for _, p := range behind {
-		c.giveUp(p.messages, failedAttempt{}, fmt.Errorf("%w: an earlier send failed: %s", ErrUnavailable, err.Error()))
-		l.finish(p)
-	}
 	return true
 }
 
@@ -84,11 +78,11 @@ func (l *lane) sendSome(ctx context.Context, messages []outgoing) (count int, _ 
 		leader, batchBytes = r.GetLeaders()[l.shard], min(batchBytes, int(r.GetMaxBatchBytes()))
 	}
 	if l.stamp.Source == 0 {
-		l.stamp.Source = 1 + rand.Uint64N(math.MaxUint64)
+		l.stamp.Source, l.stamp.Passing = 1+rand.Uint64N(math.MaxUint64), true
 	}
 	encoded := encode(messages, batchBytes)
 	defer encoded.release()
-	answer, err := l.topic.transmit(ctx, leader, l.stamp.wire(false), encoded)
+	answer, err := l.topic.transmit(ctx, leader, l.stamp.wire(), encoded)
 	l.answeredAt = l.added.Load()
 	for i := 0; i < len(encoded.places) && err == nil; i++ {
 		messages[i].done(encoded.receipt(answer, i), nil)

@@ -137,6 +137,9 @@ func (t *transport) identify(request *http.Request) {
 func (t *transport) Do(request *http.Request) (*http.Response, error) {
 	t.identify(request)
 	response, err := t.RoundTrip(request)
+	if err == nil {
+		err = proxyError(response)
+	}
 	if err != nil || response.StatusCode != http.StatusForbidden || !strings.HasPrefix(response.Header.Get("Content-Type"), "text/plain") {
 		return response, err
 	}

@@ -22,7 +22,8 @@ type outgoing struct {
 	Routed
 	producerGroup string // of a half message
 	size          int
-	awaited       bool // by a caller of Send
+	awaited       bool      // by a caller of Send
+	batch         *batching // nil unless it is from SendBatch
 	done          func(Receipt, error)
 }
 

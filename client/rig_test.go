@@ -29,6 +29,7 @@ type sendRig struct {
 	admin                         plaitmqv1connect.TopicServiceClient
 	loseSends, loseAnswers, piped atomic.Int64
 	refuseUpgrades                atomic.Bool
+	instead                       atomic.Pointer[func(http.ResponseWriter)] // answers every request, unless it is nil
 }
 
 func newSendRig(t *testing.T, options Options, settings map[string]string) *sendRig {
@@ -38,7 +39,10 @@ func newSendRig(t *testing.T, options Options, settings map[string]string) *send
 	forward := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: r.broker.Address()})
 	forward.Transport, forward.ErrorHandler = web.Transport, func(http.ResponseWriter, *http.Request, error) { panic(http.ErrAbortHandler) }
 	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		if request.URL.Path == pipe.Path && r.refuseUpgrades.Load() {
+		if instead := r.instead.Load(); instead != nil {
+			(*instead)(w)
+			return
+		} else if request.URL.Path == pipe.Path && r.refuseUpgrades.Load() {
 			request.Header.Del("Upgrade")
 		} else if request.URL.Path == pipe.Path {
 			r.forwardPipe(w, request)

@@ -2,11 +2,10 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
-	"sync/atomic"
 )
 
 // Receipt says where a message is.
@@ -60,65 +59,13 @@ func (m *Message) detach(ctx context.Context) {
 //
 // SendAsync blocks, while ctx lasts, for the first message to a topic and while 32 MiB are unanswered.
 func (c *Client) SendAsync(ctx context.Context, m Message, done func(Receipt, error)) {
-	if err := c.enqueue(ctx, &outgoing{Routed: Routed{Message: m}, done: done}); err != nil {
-		done(Receipt{}, err)
-	}
+	c.sendAsync(ctx, &outgoing{Routed: Routed{Message: m}, done: done})
 }
 
-// SendBatch sends messages to any topics, and waits for all. Each has its own outcome: if there is an
-// error, it is a *BatchError.
-func (c *Client) SendBatch(ctx context.Context, messages []Message) ([]Receipt, error) {
-	receipts, errs, finished := make([]Receipt, len(messages)), make([]error, len(messages)), make(chan struct{})
-	ended := make([]atomic.Bool, len(messages))
-	var count atomic.Int64
-	for i, m := range messages {
-		m.detach(ctx)
-		c.SendAsync(ctx, m, func(receipt Receipt, err error) {
-			receipts[i], errs[i] = receipt, err
-			if ended[i].Store(true); count.Add(1) == int64(len(messages)) {
-				close(finished)
-			}
-		})
+func (c *Client) sendAsync(ctx context.Context, o *outgoing) {
+	if err := c.enqueue(ctx, o); err != nil {
+		o.done(Receipt{}, err)
 	}
-	if len(messages) > 0 {
-		select {
-		case <-finished:
-		case <-ctx.Done():
-		}
-	}
-	result, failure := make([]Receipt, len(messages)), &BatchError{Errors: make([]error, len(messages))}
-	for i := range messages {
-		if ended[i].Load() {
-			result[i], failure.Errors[i] = receipts[i], errs[i]
-		} else {
-			failure.Errors[i] = interrupted(ctx, ErrOutcomeUnknown)
-		}
-	}
-	if len(failure.Unwrap()) > 0 {
-		return result, failure
-	}
-	return result, nil
-}
-
-// BatchError says which messages of a batch failed. errors.Is matches the kind of any of them.
-type BatchError struct {
-	// Errors has one item for each message, which is nil if it was sent.
-	Errors []error
-}
-
-func (e *BatchError) Error() string {
-	failed := e.Unwrap()
-	return fmt.Sprintf("%d of %d messages failed, the first with: %v", len(failed), len(e.Errors), failed[0])
-}
-
-// Unwrap returns the errors that are not nil.
-func (e *BatchError) Unwrap() (failed []error) {
-	for _, err := range e.Errors {
-		if err != nil {
-			failed = append(failed, err)
-		}
-	}
-	return failed
 }
 
 // Flush waits until every earlier send has its outcome.
@@ -151,13 +98,22 @@ func (c *Client) enqueue(ctx context.Context, o *outgoing) (err error) {
 	}
 	o.Headers = InjectTrace(ctx, o.Headers)
 	t := c.topic(o.Topic)
+	if o.batch != nil && o.batch.unrouted[t] != nil {
+		o.batch.unrouted[t].messages = append(o.batch.unrouted[t].messages, *o)
+		return nil
+	}
 	r := t.route.Load()
 	if r == nil {
 		if r, err = c.firstRoute(ctx, t, o); r == nil {
 			return err
 		}
 	}
-	if o.Queue, err = t.pick(r, &o.Message); err != nil {
+	if o.Queue, err = t.pick(r, &o.Message); err != nil && t.isStale() { // the topic may have changed since the last send
+		t.refresh(ctx)
+		r = cmp.Or(t.route.Load(), r)
+		o.Queue, err = t.pick(r, &o.Message)
+	}
+	if err != nil {
 		return err
 	}
 	o.size = o.Size()
@@ -177,12 +133,16 @@ func (c *Client) enqueue(ctx context.Context, o *outgoing) (err error) {
 	return nil
 }
 
-// firstRoute returns neither a route nor an error if it has given o its outcome.
+// firstRoute returns neither a route nor an error if o has its outcome, or gets that from its batch.
 func (c *Client) firstRoute(ctx context.Context, t *topic, o *outgoing) (*route, error) {
 	if c.lifetime.Err() != nil {
 		return nil, ErrClosed
 	}
-	limited, cancel := context.WithTimeout(ctx, c.options.SendTimeout)
+	patience := c.options.SendTimeout
+	if o.batch != nil && len(o.batch.unrouted) > 0 { // it has waited once already
+		patience = min(patience, probeTimeout)
+	}
+	limited, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	r, err := t.awaitRoute(limited)
 	switch {
@@ -190,6 +150,9 @@ func (c *Client) firstRoute(ctx context.Context, t *topic, o *outgoing) (*route,
 		return r, nil
 	case ctx.Err() != nil:
 		return nil, errors.Join(interrupted(ctx, ErrUnavailable), err)
+	case mayPass(err) && o.batch != nil:
+		o.batch.unrouted[t] = &unrouted{err, []outgoing{*o}}
+		return nil, nil
 	case mayPass(err):
 		c.giveUp([]outgoing{*o}, failedAttempt{}, err)
 		return nil, nil

@@ -160,18 +160,22 @@ func TestASendGoesOnInOrderAfterItsCallerHasLeft(t *testing.T) {
 		r.SendAsync(t.Context(), keyed("next"), func(Receipt, error) {})
 		lose.Store(0)
 		r.ok(r.Flush(t.Context()))
-		r.expectOrders(before+" "+body+" next")
+		r.expectOrders(before + " " + body + " next")
 	}
 }
 
 type keeper struct {
-	mu   sync.Mutex
-	kept []Unsent
+	mu     sync.Mutex
+	kept   []Unsent
+	before func()
 }
 
 func (k *keeper) Keep(_ context.Context, messages []Unsent) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	if k.before != nil {
+		k.before()
+	}
 	k.kept = append(k.kept, messages...)
 	return nil
 }

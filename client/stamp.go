@@ -22,16 +22,21 @@ const (
 type Stamp struct {
 	Source uint64
 	Number int64
+	// Passing lets the broker forget the source after 7 idle days, as it does the Client's own.
+	// Otherwise it remembers the source's last stamp or void for as long as the topic exists.
+	Passing bool
 }
 
-func (s Stamp) wire(lasting bool) *pb.Stamp {
-	return &pb.Stamp{Source: s.Source, Number: s.Number, Lasting: lasting}
+func (s Stamp) wire() *pb.Stamp {
+	return &pb.Stamp{Source: s.Source, Number: s.Number, Lasting: !s.Passing}
 }
 
 // Routed is a message with its queue.
 type Routed struct {
 	Message
 	Queue int
+
+	topicID uint64 // of the topic that Route saw, or 0
 }
 
 // Route checks a message and picks its queue. It creates the topic if the broker allows, and
@@ -50,11 +55,11 @@ func (c *Client) Route(ctx context.Context, m Message) (Routed, error) {
 		}
 	}
 	queue, err := t.pick(r, &m)
-	return Routed{m, queue}, err
+	return Routed{m, queue, r.GetTopicId()}, err
 }
 
 // SendStamped stores messages of one topic exactly once, and repeats itself for up to SendTimeout.
-// The broker remembers the source's last stamp for as long as the topic exists.
+// It fails with ErrNotFound if the topic that Route saw was deleted, even if another has its name.
 // After any error, or a crash, only Void tells which messages are stored.
 func (c *Client) SendStamped(ctx context.Context, stamp Stamp, messages []Routed) error {
 	if len(messages) == 0 || len(messages) > MaxStampedMessages {
@@ -77,7 +82,10 @@ func (c *Client) SendStamped(ctx context.Context, stamp Stamp, messages []Routed
 	encoded := encode(all, int(r.GetMaxBatchBytes()))
 	defer encoded.release()
 	t.turn.Add(1)
-	_, err = t.transmit(ctx, 0, stamp.wire(true), encoded)
+	// A void cannot reach a topic that does not exist, so a late send must not reach the next one.
+	wire := stamp.wire()
+	wire.TopicId = messages[0].topicID
+	_, err = t.transmit(ctx, 0, wire, encoded)
 	return err
 }
 
@@ -112,7 +120,7 @@ type Voided struct {
 // Void keeps a stamp from storing anything from now on, and says what it has stored. It can be repeated.
 func (c *Client) Void(ctx context.Context, topic string, stamp Stamp) (voided Voided, _ error) {
 	err := c.nodes.call(ctx, func(ctx context.Context, n *node) error {
-		answer, err := n.messages.Void(ctx, &pb.VoidRequest{Topic: escape(topic), Stamp: stamp.wire(false)})
+		answer, err := n.messages.Void(ctx, &pb.VoidRequest{Topic: escape(topic), Stamp: stamp.wire()})
 		voided = Voided{Latest: answer.GetLatest()}
 		for _, queue := range answer.GetStoredQueues() {
 			voided.Stored = append(voided.Stored, int(queue))

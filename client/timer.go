@@ -12,7 +12,7 @@ import (
 func (c *Client) CancelTimer(ctx context.Context, topic, name string) error {
 	ctx, cancel := context.WithTimeout(ctx, c.options.SendTimeout)
 	defer cancel()
-	request := &pb.ChangeTimersRequest{Topic: escape(topic), Names: []string{name}, Change: &pb.ChangeTimersRequest_Cancel{Cancel: true}}
+	request := &pb.ChangeTimersRequest{Topic: escape(topic), Names: []string{escape(name)}, WholeKeys: true, Change: &pb.ChangeTimersRequest_Cancel{Cancel: true}}
 	return c.nodes.retry(ctx, func(ctx context.Context, n *node) error {
 		answer, err := n.timers.ChangeTimers(ctx, request)
 		for _, outcome := range answer.GetOutcomes() {

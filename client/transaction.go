@@ -72,8 +72,6 @@ func (t *Transactor) Send(ctx context.Context, m Message, local func(context.Con
 	receipt, err := t.client.sendAndWait(ctx, outgoing{Routed: Routed{Message: m}, producerGroup: t.group})
 	if err != nil {
 		return err
-	} else if receipt.transactionID == "" {
-		return fmt.Errorf("%w: topic %q already has a message with the ID %.100q", ErrTooLate, m.Topic, m.ID)
 	}
 	localErr := local(ctx)
 	if localErr != nil && !errors.Is(localErr, ErrRollBack) {

@@ -11,7 +11,7 @@ import (
 // FailedRow is a row that cannot be sent as it is.
 type FailedRow struct {
 	ID int64
-	// Key is cut at 255 characters.
+	// Key is cut at 256 characters.
 	Topic, Key string
 	CreatedAt  time.Time
 	Error      string
@@ -23,8 +23,8 @@ func ListFailed(ctx context.Context, db *sql.DB, d Dialect, limit int) (rows []F
 	if err != nil {
 		return nil, err
 	}
-	query := fmt.Sprintf(`SELECT id, substr(topic, 1, 255), COALESCE(substr(message_key, 1, 255), ''), COALESCE(%s, 0), error
-		FROM plait_outbox WHERE error IS NOT NULL ORDER BY id LIMIT ?`, fmt.Sprintf(s.seconds, "created_at"))
+	query := fmt.Sprintf(`SELECT id, %s, %s, COALESCE(%s, 0), error
+		FROM plait_outbox WHERE error IS NOT NULL ORDER BY id LIMIT ?`, s.start("topic"), s.start("message_key"), fmt.Sprintf(s.seconds, "created_at"))
 	err = s.each(ctx, query, []any{limit}, func(result *sql.Rows) error {
 		var r FailedRow
 		var seconds float64

@@ -94,7 +94,7 @@ func (t *term) release(ctx context.Context) error {
 	var e edits
 	count, blocked, last := 0, map[int64]bool{}, int64(math.MaxInt64)
 	err := t.store.among("lane", lanes, func(condition string, args []any) error {
-		query := "SELECT lane, id, substr(topic, 1, 256), error IS NOT NULL FROM " + t.store.byLane + " WHERE " + condition + " ORDER BY lane, id LIMIT ?"
+		query := "SELECT lane, id, " + t.store.start("topic") + ", error IS NOT NULL FROM " + t.store.byLane + " WHERE " + condition + " ORDER BY lane, id LIMIT ?"
 		return t.store.each(ctx, query, append(args, releasedAtOnce), func(result *sql.Rows) error {
 			var r row
 			var lane int64

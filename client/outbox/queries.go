@@ -43,7 +43,9 @@ var syntaxes = map[Dialect]*syntax{
 		inLane:      "lane BETWEEN %[1]s AND %[1]s ORDER BY lane, id",
 		vacuum:      "VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON) plait_outbox",
 		insertState: "INSERT INTO " + stateColumns + " ON CONFLICT DO NOTHING",
-		length:      "octet_length(%s)::bigint", bytes: "convert_to(%s, 'UTF8')", seconds: "extract(epoch FROM %s)", now: "now()",
+		length:      "octet_length(%s)::bigint", seconds: "extract(epoch FROM %s)", now: "now()",
+		// SQL_ASCII stores any bytes, and one value that is not UTF-8 would fail the whole query.
+		bytes:        "convert_to(%s, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END)::name)",
 		deliverAt:    "extract(epoch FROM deliver_at)::text",
 		firstInLanes: "SELECT l, (SELECT id FROM plait_outbox WHERE lane BETWEEN l AND l ORDER BY lane, id LIMIT 1) FROM unnest(%s) l",
 	},
@@ -70,6 +72,7 @@ var syntaxes = map[Dialect]*syntax{
 // selectRows leaves out all that is large from a row of more than limit bytes.
 func (s *syntax) selectRows(limit int) string {
 	length := func(column string) string { return "COALESCE(" + fmt.Sprintf(s.length, column) + ", 0)" }
+	bytes := func(column string) string { return fmt.Sprintf(s.bytes, column) }
 	var lengths []string
 	for _, column := range []string{"message_key", "body", "binary_body", "tag", "headers", "extras"} {
 		lengths = append(lengths, length(column))
@@ -79,10 +82,15 @@ func (s *syntax) selectRows(limit int) string {
 		return fmt.Sprintf("CASE WHEN %s <= %d THEN %s END", size, limit, value)
 	}
 	return "SELECT " + strings.Join([]string{
-		"id", size, "error IS NOT NULL", fmt.Sprintf("substr(topic, 1, %d)", maxTopicBytes+1), ifSmall(length("message_key"), "message_key"),
-		ifSmall(size, "tag"), ifSmall(size, "headers"), s.deliverAt, ifSmall(size, "extras"),
-		ifSmall(size, "COALESCE(binary_body, "+fmt.Sprintf(s.bytes, "body")+")"),
+		"id", size, "error IS NOT NULL", s.start("topic"), ifSmall(length("message_key"), bytes("message_key")),
+		ifSmall(size, bytes("tag")), ifSmall(size, bytes("headers")), s.deliverAt, ifSmall(size, bytes("extras")),
+		ifSmall(size, "COALESCE(binary_body, "+bytes("body")+")"),
 	}, ", ")
+}
+
+// start selects one character more of a column than a topic may have, and never NULL.
+func (s *syntax) start(column string) string {
+	return "COALESCE(" + fmt.Sprintf(s.bytes, fmt.Sprintf("substr(%s, 1, %d)", column, maxTopicBytes+1)) + ", '')"
 }
 
 func joinNumbers(numbers []int64) string {

@@ -21,6 +21,8 @@ const (
 	defaultLease = 3 * time.Second
 	// stepTimeout gives up on a database that does not answer.
 	stepTimeout = 30 * time.Second
+	// steadyWrites of the state show that another relay gets its steps done.
+	steadyWrites = 4
 )
 
 // Relay moves the rows of an outbox to the broker, each exactly once and in order for each key.
@@ -53,10 +55,11 @@ func (r Relay) Run(ctx context.Context) error {
 	r.Lease = cmp.Or(r.Lease, defaultLease)
 
 	var own [2]int64
+	wait := r.Lease
 	for pause, lastProblem := firstPause, ""; ; {
-		t := &term{Relay: r, store: s, own: own}
+		t := &term{Relay: r, store: s, own: own, wait: wait}
 		err := t.run(ctx)
-		if own = t.own; t.settled {
+		if own, wait = t.own, t.wait; t.settled {
 			pause, lastProblem = firstPause, ""
 		}
 		switch {
@@ -66,6 +69,10 @@ func (r Relay) Run(ctx context.Context) error {
 			return fmt.Errorf("relay: %w", err)
 		case errors.Is(err, errDeposed):
 			r.Logger.Info("another relay has taken over the outbox")
+			// If a step takes longer than the lease, relays would depose each other for ever.
+			if t.source != 0 {
+				wait = max(r.Lease, min(2*wait, stepTimeout+r.Lease))
+			}
 		default:
 			if r.Stats.Errors.Add(1); err.Error() != lastProblem {
 				r.Logger.Warn("the relay cannot use the outbox, and keeps trying", "error", err)
@@ -82,7 +89,9 @@ type term struct {
 	Relay
 	store  *store
 	state  state
-	source uint64 // of the state, for the goroutines that send
+	source uint64 // of the state, for the goroutines that send; 0 until it has taken over
+	// wait is how long the state must stand still before this relay takes over.
+	wait time.Duration
 	// own has the last version that this relay wrote, and the last that it tried to.
 	own         [2]int64
 	committedAt time.Time
@@ -137,9 +146,9 @@ func (t *term) run(ctx context.Context) error {
 	return t.handOver(working)
 }
 
-// takeOver waits until no other relay has written the state for the length of the lease. It compares no clocks.
+// takeOver waits until no other relay has written the state for the length of its wait. It compares no clocks.
 func (t *term) takeOver(ctx context.Context) error {
-	for since, version := time.Now(), int64(0); ctx.Err() == nil; sleep(ctx, t.Lease/12) {
+	for since, version, writes := time.Now(), int64(0), 0; ctx.Err() == nil; sleep(ctx, t.Lease/12) {
 		err := within(ctx, func(ctx context.Context) (err error) {
 			t.state, err = t.store.readState(ctx)
 			return err
@@ -148,8 +157,11 @@ func (t *term) takeOver(ctx context.Context) error {
 			return err
 		} else if t.state.version != version {
 			since, version = time.Now(), t.state.version
+			if writes++; writes > steadyWrites {
+				t.wait = t.Lease
+			}
 		}
-		if version < 0 || version == t.own[0] || version == t.own[1] || time.Since(since) >= t.Lease {
+		if version < 0 || version == t.own[0] || version == t.own[1] || time.Since(since) >= t.wait {
 			return within(ctx, func(ctx context.Context) error { return t.commit(ctx, &edits{}, false) })
 		}
 	}

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"connectrpc.com/connect"
-
 	"github.com/plaitmq/plaitmq/client"
 )
 
@@ -22,9 +20,9 @@ type outcome struct {
 	cause  error   // why the rest was not stored; nil for another relay's claim
 }
 
-// isHopeless reports whether the broker refuses the message itself. A proxy's 404 is no such answer.
+// isHopeless reports whether the broker refuses the message itself.
 func isHopeless(err error) bool {
-	return errors.Is(err, client.ErrTooLarge) || errors.Is(err, client.ErrInvalid) && connect.CodeOf(err) != connect.CodeUnimplemented
+	return errors.Is(err, client.ErrTooLarge) || errors.Is(err, client.ErrInvalid)
 }
 
 // send, void and report run beside the term's own goroutine.
@@ -44,7 +42,7 @@ func (t *term) void(c *claim, cause error) (_ outcome, known bool) {
 		ctx, cancel := context.WithTimeout(t.sending, sendTimeout)
 		voided, err := t.Client.Void(ctx, c.Topic, client.Stamp{Source: t.source, Number: c.Number})
 		cancel()
-		if err == nil || errors.Is(err, client.ErrNotFound) { // what a deleted topic had stored is gone
+		if err == nil || errors.Is(err, client.ErrNotFound) { // what a deleted topic had stored is gone, and no other takes the stamp
 			o := outcome{claim: c, latest: voided.Latest, cause: cause}
 			for i, id := range c.IDs {
 				if voided.Latest == c.Number && slices.Contains(voided.Stored, c.Queues[i]) {

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/catalog"
+	"github.com/plaitmq/plaitmq/internal/message"
 )
 
 var settlerNames = map[broker.Settler]string{broker.ByProducer: "producer", broker.ByCheck: "check", broker.ByOperator: "operator"}
@@ -29,6 +31,8 @@ type holdFinder struct {
 	topic *catalog.Topic // nil for all
 	// wanted is told whether the hold was named by its own id.
 	wanted func(h *broker.Held, byID bool) bool
+	// wholeKeys passes over a hold that has the name only as one word of its key.
+	wholeKeys bool
 }
 
 // find tries a name as a hold's id, and then as a key or a producer's id.
@@ -47,7 +51,13 @@ func (f holdFinder) find(ctx context.Context, name string) (found []broker.Held,
 	}
 	found, err = sessionOf(ctx).FindHolds(ctx, name, broker.MaxListedHolds, topics...)
 	truncated = len(found) == broker.MaxListedHolds
-	return slices.DeleteFunc(found, func(h broker.Held) bool { return !f.wanted(&h, false) }), truncated, err
+	return slices.DeleteFunc(found, func(h broker.Held) bool { return !f.wanted(&h, false) || f.wholeKeys && !hasWholeName(&h, name) }), truncated, err
+}
+
+// hasWholeName is for a hold that the name has found. Its sample has only the start of a long key.
+func hasWholeName(h *broker.Held, name string) bool {
+	whole := message.FromText([]byte(name))
+	return bytes.Equal(h.Message.ID, whole) || bytes.Equal(h.Message.Key, whole[:min(len(whole), broker.SampleBytes)])
 }
 
 func holdByID(ctx context.Context, name string) (broker.Held, error) {

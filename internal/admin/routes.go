@@ -46,7 +46,7 @@ func (s *service) Route(ctx context.Context, request *pb.RouteRequest) (*pb.Rout
 		return nil, err
 	}
 	response := &pb.RouteResponse{
-		Shards: make([]uint32, topic.WriteQueues), Leaders: map[uint32]uint32{}, NeedsKey: topic.Compacts(),
+		Shards: make([]uint32, topic.WriteQueues), Leaders: map[uint32]uint32{}, NeedsKey: topic.Compacts(), TopicId: topicID(topic),
 		MaxMessageBytes: int64(s.broker.MaxMessageBytes()), MaxBatchBytes: int64(s.broker.MaxRecordBytes()),
 	}
 	if topic.MaxRecordBytes > 0 {

@@ -54,7 +54,7 @@ func (s *service) Send(ctx context.Context, request *pb.SendRequest) (*pb.SendRe
 		}
 	}
 
-	topic, err := session.TopicForSend(ctx, request.GetTopic(), 0)
+	topic, err := topicForSend(ctx, request)
 	if err != nil {
 		return nil, err
 	}

@@ -2,9 +2,11 @@ package admin
 
 import (
 	"context"
+	"fmt"
 
 	pb "github.com/plaitmq/plaitmq/api/plaitmq/v1"
 	"github.com/plaitmq/plaitmq/internal/broker"
+	"github.com/plaitmq/plaitmq/internal/catalog"
 )
 
 func stampOf(given *pb.Stamp) (broker.Stamp, error) {
@@ -12,6 +14,23 @@ func stampOf(given *pb.Stamp) (broker.Stamp, error) {
 		return broker.Stamp{}, invalid("a stamp needs a random source, and a number from 1")
 	}
 	return broker.Stamp{Source: given.GetSource(), Number: given.GetNumber(), Lasting: given.GetLasting()}, nil
+}
+
+// topicID rests on queue ids never being reused.
+func topicID(topic *catalog.Topic) uint64 { return uint64(topic.Queues[0]) }
+
+func topicForSend(ctx context.Context, request *pb.SendRequest) (*catalog.Topic, error) {
+	name, id := request.GetTopic(), request.GetStamp().GetTopicId()
+	if id == 0 {
+		return sessionOf(ctx).TopicForSend(ctx, name, 0)
+	} else if topic, err := sessionOf(ctx).Topic(name); err == nil && topicID(topic) == id {
+		return topic, nil
+	}
+	topic, err := currentTopic(ctx, name) // this node may be behind
+	if err == nil && topicID(topic) != id {
+		return nil, fmt.Errorf("%w: the topic %q of this send was deleted; route it again", broker.ErrNoTopic, name)
+	}
+	return topic, err
 }
 
 func (s *service) Void(ctx context.Context, request *pb.VoidRequest) (*pb.VoidResponse, error) {

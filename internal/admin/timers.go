@@ -35,7 +35,7 @@ func timerFor(session *broker.Session, at *timestamppb.Timestamp, delay *duratio
 // timerFinder keeps a key from standing for a retry by accident: to cancel one loses a message for its group.
 func timerFinder(ctx context.Context, topicName string) (holdFinder, error) {
 	topic, err := optionalTopic(ctx, topicName)
-	return holdFinder{topic, func(h *broker.Held, byID bool) bool {
+	return holdFinder{topic: topic, wanted: func(h *broker.Held, byID bool) bool {
 		if h.Kind == message.Half {
 			return h.DeliverAtMs > 0 && (h.State == broker.Timed || h.State == broker.Released)
 		}
@@ -104,6 +104,7 @@ func (s *service) ChangeTimers(ctx context.Context, request *pb.ChangeTimersRequ
 	if err != nil {
 		return nil, err
 	}
+	finder.wholeKeys = request.GetWholeKeys()
 	targets, err := finder.targets(ctx, request.GetNames())
 	if err == nil {
 		err = change.apply(ctx, targets)

@@ -45,7 +45,7 @@ func (s *service) transactionFilter(ctx context.Context, given *pb.TransactionFi
 }
 
 func (f transactionFilter) halfFinder() holdFinder {
-	return holdFinder{f.Topic, func(h *broker.Held, _ bool) bool { return f.half && h.Kind == message.Half }}
+	return holdFinder{topic: f.Topic, wanted: func(h *broker.Held, _ bool) bool { return f.half && h.Kind == message.Half }}
 }
 
 func (f transactionFilter) undecidedHalves(ctx context.Context) (first []broker.Held, total int64, _ error) {

@@ -42,7 +42,8 @@ type claim struct {
 
 func (b *Batch) conditionsFor(q Queue, r *message.Record) (conditions shard.Conditions) {
 	text := q.Topic.Attributes[DedupWindowAttribute]
-	if text == "" || len(r.ID) == 0 {
+	// The stamp tells a half message's repeats. Another with its id is of another transaction, which may end otherwise.
+	if text == "" || len(r.ID) == 0 || b.Stamp.Number > 0 && r.Hold.Kind == message.Half {
 		return conditions
 	}
 	conditions.WindowMs, _ = strconv.ParseInt(text, 10, 64) // checked when it was set

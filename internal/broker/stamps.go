@@ -70,7 +70,7 @@ func (s *Session) Void(ctx context.Context, topic *catalog.Topic, stamp Stamp) (
 	}
 	var mu sync.Mutex
 	err := byShard(s.b, queues, func(q Queue) Queue { return q }, func(in *cluster.Shard, share []Queue) error {
-		command := &shardpb.VoidStamp{Scope: uint64(share[0].ID()), Source: stamp.Source, Number: stamp.Number}
+		command := &shardpb.VoidStamp{Scope: uint64(share[0].ID()), Source: stamp.Source, Number: stamp.Number, Lasting: stamp.Lasting}
 		result, err := control(ctx, in, &shardpb.Command{Kind: &shardpb.Command_VoidStamp{VoidStamp: command}})
 		latest, err := Outcome(result, 0, err)
 		if err != nil {

@@ -155,10 +155,10 @@ func (s *state) voidStamp(command *shardpb.VoidStamp) {
 	switch last := s.stamps.find(id); {
 	case s.droppedQueues.has(command.Scope):
 		s.result = append(s.result, Refused, 0)
-	case last == nil && !s.stamps.makeRoom(false, s.clockMs):
+	case last == nil && !s.stamps.makeRoom(command.Lasting, s.clockMs):
 		s.result = append(s.result, TooManySources, 0)
 	case command.Number > last.GetNumber():
-		s.stamps.advance(id, command.Number, false, nil, s.clockMs)
+		s.stamps.advance(id, command.Number, command.Lasting, nil, s.clockMs)
 		s.result = append(s.result, command.Number, 0)
 	default:
 		s.result = append(s.result, last.GetNumber(), int64(len(last.GetResults())))

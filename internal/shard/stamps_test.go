@@ -64,6 +64,18 @@ func TestAStampStoresOnceOrNeverThroughSealsAndPowerCuts(t *testing.T) {
 	})
 }
 
+func TestALastingVoidIsRememberedForEver(t *testing.T) {
+	s, _, _ := emptyState(t)
+	_, err := s.Apply(replica.Stamp{}, Control(&shardpb.Command{Kind: &shardpb.Command_VoidStamp{VoidStamp: &shardpb.VoidStamp{Scope: 1, Source: 1, Number: 1, Lasting: true}}}))
+	must(t, err)
+	for _, step := range [][2]int64{{2, 0}, {1, StaleStamp}} { // a newcomer has idle sources forgotten
+		got, err := s.Apply(replica.Stamp{TimeMs: 100 * sourceLifeMs}, stamped(Stamp{Source: uint64(step[0]), Number: 1}, 1))
+		if must(t, err); got[0] != step[1] {
+			t.Errorf("source %d: got %d, want %d", step[0], got[0], step[1])
+		}
+	}
+}
+
 func TestOnlyALastingSourceIsRememberedForEver(t *testing.T) {
 	s, _, _ := emptyState(t)
 	s.stamps.limit = 2 * sourceWords

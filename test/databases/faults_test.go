@@ -12,13 +12,24 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"path"
+	"strings"
+	"time"
 
 	"github.com/plaitmq/plaitmq/client"
 )
 
 // hookedDB is the rig's database, with each commit of a change left to a hook.
 func (r *rig) hookedDB(hook func(driver.Tx) error) *sql.DB {
-	db := sql.OpenDB(hookedConnector{r.open(r.url), hook})
+	return r.openHooked(hookedConnector{DB: r.open(r.url), hook: hook})
+}
+
+// slowDB is the rig's database, in which each read of the outbox's rows takes a time.
+func (r *rig) slowDB(delay time.Duration) *sql.DB {
+	return r.openHooked(hookedConnector{DB: r.open(r.url), hook: driver.Tx.Commit, delay: delay})
+}
+
+func (r *rig) openHooked(connector hookedConnector) *sql.DB {
+	db := sql.OpenDB(connector)
 	r.Cleanup(func() { _ = db.Close() })
 	return db
 }
@@ -26,7 +37,8 @@ func (r *rig) hookedDB(hook func(driver.Tx) error) *sql.DB {
 // hookedConnector lends the connections of another pool.
 type hookedConnector struct {
 	*sql.DB
-	hook func(driver.Tx) error
+	hook  func(driver.Tx) error
+	delay time.Duration
 }
 
 type fullConn interface {
@@ -41,7 +53,7 @@ func (c hookedConnector) Connect(ctx context.Context) (driver.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn := &hookedConn{lent: lent, hook: c.hook}
+	conn := &hookedConn{lent: lent, hook: c.hook, delay: c.delay}
 	return conn, lent.Raw(func(raw any) error {
 		conn.fullConn = raw.(fullConn)
 		return nil
@@ -52,6 +64,7 @@ type hookedConn struct {
 	fullConn
 	lent  *sql.Conn
 	hook  func(driver.Tx) error
+	delay time.Duration
 	wrote bool
 }
 
@@ -60,6 +73,13 @@ func (c *hookedConn) Close() error { return c.lent.Close() }
 func (c *hookedConn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
 	c.wrote = c.wrote || query[:6] != "SELECT"
 	return c.fullConn.ExecContext(ctx, query, args)
+}
+
+func (c *hookedConn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
+	if strings.Contains(query, "binary_body") {
+		time.Sleep(c.delay)
+	}
+	return c.fullConn.QueryContext(ctx, query, args)
 }
 
 func (c *hookedConn) BeginTx(ctx context.Context, options driver.TxOptions) (driver.Tx, error) {

@@ -573,7 +573,9 @@ type Stamp struct {
 	// From 1.
 	Number int64 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
 	// The broker never forgets the source. Otherwise it does after 7 idle days, or after 15 minutes if it lacks room.
-	Lasting       bool `protobuf:"varint,3,opt,name=lasting,proto3" json:"lasting,omitempty"`
+	Lasting bool `protobuf:"varint,3,opt,name=lasting,proto3" json:"lasting,omitempty"`
+	// From RouteResponse. Unless it is 0, a send creates no topic, and is not_found for a later one of the same name.
+	TopicId       uint64 `protobuf:"fixed64,4,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -627,6 +629,13 @@ func (x *Stamp) GetLasting() bool {
 		return x.Lasting
 	}
 	return false
+}
+
+func (x *Stamp) GetTopicId() uint64 {
+	if x != nil {
+		return x.TopicId
+	}
+	return 0
 }
 
 type VoidRequest struct {
@@ -789,7 +798,9 @@ type RouteResponse struct {
 	// The most that a kafka_batch may have.
 	MaxBatchBytes int64 `protobuf:"varint,4,opt,name=max_batch_bytes,json=maxBatchBytes,proto3" json:"max_batch_bytes,omitempty"`
 	// The topic is compacted, and takes no message without a key.
-	NeedsKey      bool `protobuf:"varint,5,opt,name=needs_key,json=needsKey,proto3" json:"needs_key,omitempty"`
+	NeedsKey bool `protobuf:"varint,5,opt,name=needs_key,json=needsKey,proto3" json:"needs_key,omitempty"`
+	// No other topic of the cluster ever has it.
+	TopicId       uint64 `protobuf:"fixed64,6,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -857,6 +868,13 @@ func (x *RouteResponse) GetNeedsKey() bool {
 		return x.NeedsKey
 	}
 	return false
+}
+
+func (x *RouteResponse) GetTopicId() uint64 {
+	if x != nil {
+		return x.TopicId
+	}
+	return 0
 }
 
 type SendResponse struct {
@@ -1740,11 +1758,12 @@ const file_plaitmq_v1_message_proto_rawDesc = "" +
 	"\vSendRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x122\n" +
 	"\bmessages\x18\x02 \x03(\v2\x16.plaitmq.v1.NewMessageR\bmessages\x12'\n" +
-	"\x05stamp\x18\x03 \x01(\v2\x11.plaitmq.v1.StampR\x05stamp\"Q\n" +
+	"\x05stamp\x18\x03 \x01(\v2\x11.plaitmq.v1.StampR\x05stamp\"l\n" +
 	"\x05Stamp\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\x06R\x06source\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x03R\x06number\x12\x18\n" +
-	"\alasting\x18\x03 \x01(\bR\alasting\"L\n" +
+	"\alasting\x18\x03 \x01(\bR\alasting\x12\x19\n" +
+	"\btopic_id\x18\x04 \x01(\x06R\atopicId\"L\n" +
 	"\vVoidRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12'\n" +
 	"\x05stamp\x18\x02 \x01(\v2\x11.plaitmq.v1.StampR\x05stamp\"K\n" +
@@ -1752,13 +1771,14 @@ const file_plaitmq_v1_message_proto_rawDesc = "" +
 	"\rstored_queues\x18\x01 \x03(\x05R\fstoredQueues\x12\x16\n" +
 	"\x06latest\x18\x02 \x01(\x03R\x06latest\"$\n" +
 	"\fRouteRequest\x12\x14\n" +
-	"\x05topic\x18\x01 \x01(\tR\x05topic\"\x96\x02\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\"\xb1\x02\n" +
 	"\rRouteResponse\x12\x16\n" +
 	"\x06shards\x18\x01 \x03(\rR\x06shards\x12@\n" +
 	"\aleaders\x18\x02 \x03(\v2&.plaitmq.v1.RouteResponse.LeadersEntryR\aleaders\x12*\n" +
 	"\x11max_message_bytes\x18\x03 \x01(\x03R\x0fmaxMessageBytes\x12&\n" +
 	"\x0fmax_batch_bytes\x18\x04 \x01(\x03R\rmaxBatchBytes\x12\x1b\n" +
-	"\tneeds_key\x18\x05 \x01(\bR\bneedsKey\x1a:\n" +
+	"\tneeds_key\x18\x05 \x01(\bR\bneedsKey\x12\x19\n" +
+	"\btopic_id\x18\x06 \x01(\x06R\atopicId\x1a:\n" +
 	"\fLeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\rR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"?\n" +

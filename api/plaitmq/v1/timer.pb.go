@@ -388,7 +388,9 @@ type ChangeTimersRequest struct {
 	//	*ChangeTimersRequest_Delay
 	Change isChangeTimersRequest_Change `protobuf_oneof:"change"`
 	// Report the outcomes without changing anything.
-	Preview       bool `protobuf:"varint,6,opt,name=preview,proto3" json:"preview,omitempty"`
+	Preview bool `protobuf:"varint,6,opt,name=preview,proto3" json:"preview,omitempty"`
+	// A name stands for no timer that has it only as one of several keys.
+	WholeKeys     bool `protobuf:"varint,7,opt,name=whole_keys,json=wholeKeys,proto3" json:"whole_keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -474,6 +476,13 @@ func (x *ChangeTimersRequest) GetDelay() *durationpb.Duration {
 func (x *ChangeTimersRequest) GetPreview() bool {
 	if x != nil {
 		return x.Preview
+	}
+	return false
+}
+
+func (x *ChangeTimersRequest) GetWholeKeys() bool {
+	if x != nil {
+		return x.WholeKeys
 	}
 	return false
 }
@@ -672,7 +681,7 @@ const file_plaitmq_v1_timer_proto_rawDesc = "" +
 	"max_timers\x18\x03 \x01(\x05R\tmaxTimers\"]\n" +
 	"\x12FindTimersResponse\x12)\n" +
 	"\x06timers\x18\x01 \x03(\v2\x11.plaitmq.v1.TimerR\x06timers\x12\x1c\n" +
-	"\ttruncated\x18\x02 \x01(\bR\ttruncated\"\xef\x01\n" +
+	"\ttruncated\x18\x02 \x01(\bR\ttruncated\"\x8e\x02\n" +
 	"\x13ChangeTimersRequest\x12\x14\n" +
 	"\x05names\x18\x01 \x03(\tR\x05names\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x18\n" +
@@ -680,7 +689,9 @@ const file_plaitmq_v1_timer_proto_rawDesc = "" +
 	"\n" +
 	"deliver_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampH\x00R\tdeliverAt\x121\n" +
 	"\x05delay\x18\x05 \x01(\v2\x19.google.protobuf.DurationH\x00R\x05delay\x12\x18\n" +
-	"\apreview\x18\x06 \x01(\bR\apreviewB\b\n" +
+	"\apreview\x18\x06 \x01(\bR\apreview\x12\x1d\n" +
+	"\n" +
+	"whole_keys\x18\a \x01(\bR\twholeKeysB\b\n" +
 	"\x06change\"f\n" +
 	"\x14ChangeTimersResponse\x124\n" +
 	"\boutcomes\x18\x01 \x03(\v2\x18.plaitmq.v1.TimerOutcomeR\boutcomes\x12\x18\n" +

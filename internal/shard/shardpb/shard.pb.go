@@ -2016,6 +2016,7 @@ type VoidStamp struct {
 	Scope         uint64                 `protobuf:"varint,1,opt,name=scope,proto3" json:"scope,omitempty"`
 	Source        uint64                 `protobuf:"fixed64,2,opt,name=source,proto3" json:"source,omitempty"`
 	Number        int64                  `protobuf:"varint,3,opt,name=number,proto3" json:"number,omitempty"`
+	Lasting       bool                   `protobuf:"varint,4,opt,name=lasting,proto3" json:"lasting,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2069,6 +2070,13 @@ func (x *VoidStamp) GetNumber() int64 {
 		return x.Number
 	}
 	return 0
+}
+
+func (x *VoidStamp) GetLasting() bool {
+	if x != nil {
+		return x.Lasting
+	}
+	return false
 }
 
 // SourceState is the last stamp of a source.
@@ -3136,11 +3144,12 @@ const file_internal_shard_shardpb_shard_proto_rawDesc = "" +
 	"\x06Record\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x05R\bsequence\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\x12\x16\n" +
-	"\x06offset\x18\x03 \x01(\x03R\x06offset\"Q\n" +
+	"\x06offset\x18\x03 \x01(\x03R\x06offset\"k\n" +
 	"\tVoidStamp\x12\x14\n" +
 	"\x05scope\x18\x01 \x01(\x04R\x05scope\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\x06R\x06source\x12\x16\n" +
-	"\x06number\x18\x03 \x01(\x03R\x06number\"\x8b\x01\n" +
+	"\x06number\x18\x03 \x01(\x03R\x06number\x12\x18\n" +
+	"\alasting\x18\x04 \x01(\bR\alasting\"\x8b\x01\n" +
 	"\vSourceState\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x03R\x06number\x12\x18\n" +
 	"\aresults\x18\x02 \x03(\x03R\aresults\x12\x18\n" +
