@@ -121,6 +121,7 @@ func (p *program) restoreCommand() *cobra.Command {
 		Short: "Make a backup into the data directory of a new node",
 		Long: `Make a backup into the data directory of a single node, which is a new cluster.
 Start it with "serve --data NEW" at any address, and grow it with --peers.
+Give it the old cluster's key, which is not in the backup, with --cluster-key-file.
 Messages that have outlived their retention are deleted as it starts. To keep
 them, give --lift-topic-limits here and a longer --retention to serve.`,
 		Example: "  plaitmq restore /mnt/backups/plaitmq --data /var/lib/plaitmq",

@@ -10,6 +10,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
+	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/config"
 	"github.com/plaitmq/plaitmq/internal/disk"
 	"github.com/plaitmq/plaitmq/internal/secret"
@@ -102,6 +104,22 @@ func (n *Node) saveKey() error {
 		n.logger.Info("made a cluster key; backups do not hold it, so keep a copy", "path", path, "fingerprint", n.key.Fingerprint())
 	}
 	return nil
+}
+
+// warnOfOtherKeys is for a backup that was restored without its key, or a key that was changed.
+func (n *Node) warnOfOtherKeys(b *broker.Broker) {
+	users, _ := b.Session(auth.Itself("check the cluster key")).Users() // the broker may do everything
+	var names []string
+	var cause error
+	for _, user := range users {
+		if _, err := n.key.Open("", user.Password.Sealed); errors.Is(err, secret.ErrOtherKey) {
+			names, cause = append(names, user.Name), err
+		}
+	}
+	if len(names) > 0 && b.RequiresLogin() {
+		n.logger.Warn("some passwords were stored under another cluster key, and fail with RocketMQ clients until they are set again or the node has that key",
+			"count", len(names), "users", names[:min(len(names), 10)], "reason", cause)
+	}
 }
 
 func readOwnKey(fs vfs.FS, dir string) (secret.Key, error) {

@@ -159,6 +159,7 @@ func (n *Node) serve(ctx context.Context, b *broker.Broker, version string) erro
 	} else if err := n.ensureAdmin(ctx, b, n.adminPassword); err != nil {
 		return err
 	}
+	n.warnOfOtherKeys(b)
 	remoting, err := rocketmq.Start(rocketmq.Options{
 		Broker: b, Presence: present, Logger: n.logger, Metrics: n.metrics,
 		NameServer: n.ports.nameServer, Lanes: n.ports.lanes, Advertise: n.settings.Advertise, Version: version,

@@ -97,6 +97,12 @@ func TestOnlyPeersWithTheKeyGetIn(t *testing.T) {
 	if _, err := reachAsStranger(t.Context(), r.dial()); !errors.Is(err, ErrKeyMismatch) || !strings.Contains(err.Error(), key.Fingerprint()) {
 		t.Errorf("with another key: %v", err)
 	}
+	keyless := newRig(t, Options{}).serve(loopback())
+	socket := keyless.dial()
+	must(keyless.next().Write([]byte{0, 0, 0, 4, 0, 0, 0, 0, 0})) // gRPC's greeting
+	if _, err := reach(t.Context(), socket); !errors.Is(err, ErrKeyMismatch) || r.log.count("was given none") != 1 {
+		t.Errorf("to a node without a key: %v", err)
+	}
 	if got := KeyOfPeer(t.Context(), r.address); got != key.Fingerprint() {
 		t.Errorf("the peer's key is %q", got)
 	}
