@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/rocketmq/remoting"
 )
 
@@ -27,9 +28,13 @@ func typicalSend(c *client) []byte {
 
 // BenchmarkSend measures sends of 1 KiB through a socket into a store in memory.
 func BenchmarkSend(b *testing.B) {
-	for _, depth := range []int{1, 32} {
-		b.Run(fmt.Sprintf("pipelined=%d", depth), func(b *testing.B) {
-			c := startServer(b).dial()
+	for _, shape := range []struct {
+		depth  int
+		signed bool
+	}{{1, false}, {1, true}, {32, false}, {32, true}} {
+		depth := shape.depth
+		b.Run(fmt.Sprintf("pipelined=%d/signed=%t", depth, shape.signed), func(b *testing.B) {
+			_, c, _ := startSender(b, shape.signed)
 			frames := bytes.Repeat(typicalSend(c), depth)
 			b.SetBytes(int64(depth) << 10)
 			b.ReportAllocs()
@@ -43,18 +48,32 @@ func BenchmarkSend(b *testing.B) {
 
 // BenchmarkAddSend measures all that the reading goroutine does for one send, short of the store.
 func BenchmarkAddSend(b *testing.B) {
-	b.ReportAllocs()
-	add := newSendAdder(b)
-	for b.Loop() {
-		add()
+	for _, signed := range []bool{false, true} {
+		b.Run(fmt.Sprintf("signed=%t", signed), func(b *testing.B) {
+			b.ReportAllocs()
+			add := newSendAdder(b, signed)
+			for b.Loop() {
+				add()
+			}
+		})
 	}
 }
 
-func newSendAdder(t testing.TB) func() {
+// startSender returns a server with the topic "t", and a client that may send to it.
+func startSender(t testing.TB, signed bool) (*testServer, *client, auth.Principal) {
+	if signed {
+		s := startSecured(t)
+		return s, s.dialAs("app"), s.newUser("app", writeT)
+	}
 	s := startServer(t)
 	s.createTopic("t")
-	frame := typicalSend(s.dial())
-	c := &conn{server: s.Server, port: brokerPort, session: s.session}
+	return s, s.dial(), auth.Principal{}
+}
+
+func newSendAdder(t testing.TB, signed bool) func() {
+	s, sender, principal := startSender(t, signed)
+	frame := typicalSend(sender)
+	c := &conn{server: s.Server, port: brokerPort, session: s.options.Broker.Session(principal)}
 	c.round = newSendRound(c)
 	empty, data, reply, offsets := c.round.scratch.batch.Mark(), bytes.Clone(frame), []byte(nil), []int64{1}
 	return func() {
@@ -69,7 +88,9 @@ func newSendAdder(t testing.TB) func() {
 }
 
 func TestSendAllocatesNothing(t *testing.T) {
-	equal(t, "allocations", testing.AllocsPerRun(10_000, newSendAdder(t)), 0) // enough to outweigh those of other goroutines
+	for _, signed := range []bool{false, true} {
+		equal(t, "allocations", testing.AllocsPerRun(10_000, newSendAdder(t, signed)), 0) // enough to outweigh those of other goroutines
+	}
 }
 
 // BenchmarkPull measures pulls of 32 messages of 1 KiB through a socket.

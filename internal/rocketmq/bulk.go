@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 )
 
@@ -51,6 +52,9 @@ func (c *conn) putTopics(ctx context.Context, r *request) (response, error) {
 		return response{}, err
 	}
 	return response{}, eachOnce(ctx, configs, func(t topicConfig) string { return t.Name }, func(t topicConfig) error {
+		if err := c.mayManage("topic set", auth.Topic(t.Name)); err != nil {
+			return err
+		}
 		old, spec := c.session.KnownTopic(t.Name), broker.NewTopicSpec(t.Name, 1)
 		if old != nil {
 			spec = broker.SpecOf(old)
@@ -98,7 +102,7 @@ func (c *conn) deleteTopics(ctx context.Context, r *request) (response, error) {
 	if err := r.decodeBody(&body); err != nil {
 		return response{}, err
 	}
-	return response{}, eachName(ctx, body.Names, c.dropTopic)
+	return response{}, c.deleteEach(ctx, auth.TopicKind, body.Names, c.dropTopic)
 }
 
 func (c *conn) deleteGroups(ctx context.Context, r *request) (response, error) {
@@ -108,9 +112,11 @@ func (c *conn) deleteGroups(ctx context.Context, r *request) (response, error) {
 	if err := r.decodeBody(&body); err != nil {
 		return response{}, err
 	}
-	return response{}, eachName(ctx, body.Names, c.dropGroup)
+	return response{}, c.deleteEach(ctx, auth.GroupKind, body.Names, c.dropGroup)
 }
 
-func eachName(ctx context.Context, names []string, change func(context.Context, string) error) error {
-	return eachOnce(ctx, names, func(name string) string { return name }, func(string) error { return nil }, change)
+func (c *conn) deleteEach(ctx context.Context, kind auth.Kind, names []string, drop func(context.Context, string) error) error {
+	return eachOnce(ctx, names, func(name string) string { return name }, func(name string) error {
+		return c.mayManage(kind.String()+" deleted", auth.Resource{Kind: kind, Name: name})
+	}, drop)
 }

@@ -28,7 +28,8 @@ type conn struct {
 	lane      lane
 	port      port
 	socket    *socket.Conn
-	session   *broker.Session
+	session   *broker.Session // replaced at the login, before any other goroutine has a use for it
+	login     login
 	local     netip.Addr
 	remote    netip.AddrPort
 	storeHost format.Host
@@ -42,7 +43,7 @@ type conn struct {
 	sender, reader broker.Client                 // of the last send, and the last pull
 	uncounted      struct{ bytes, messages int } // of sender
 	announced      announcedProducers
-	requester      string // the client id under which replies reach this connection
+	requester      string // the address under which replies reach this connection
 	// gathered is replies to pulls that wait for the others of the same read.
 	gathered *socket.Frames
 
@@ -59,7 +60,8 @@ type conn struct {
 	changesInFlight         atomic.Int64 // of leases
 	lastOpaque              atomic.Int32 // of the server's own requests
 	questions               questions
-	aborted, warned         atomic.Bool
+	aborted                 atomic.Bool
+	warnedAt                atomic.Int64 // in Unix seconds
 
 	// mu is never held across a call to the broker or to presence, which call back.
 	mu           sync.Mutex
@@ -103,6 +105,10 @@ func newConn(s *Server, client net.Conn, port port, l lane) (*conn, error) {
 
 // serve reads requests until it cannot, lets those already read finish, and closes.
 func (c *conn) serve() {
+	if c.server.requiresLogin {
+		c.awaitLogin()
+		defer func() { c.login.release() }()
+	}
 	err := c.readRequests()
 	c.flushRounds()
 	c.in.Release()
@@ -110,8 +116,12 @@ func (c *conn) serve() {
 	c.server.requesters.CompareAndDelete(c.requester, c)
 	switch {
 	case c.server.isClosing(), errors.Is(err, io.EOF):
-	case errors.Is(err, remoting.ErrMalformed), errors.Is(err, errBusy):
+	case c.login.ended.Load():
+		c.logClosing(c.session.LoggedIn())
+	case errors.Is(err, remoting.ErrMalformed), errors.Is(err, errBusy), errors.Is(err, errNoLogin):
 		c.logClosing(err)
+	case errors.Is(err, os.ErrDeadlineExceeded) && !c.login.deadline.IsZero():
+		c.abort(errNoLogin)
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		c.abort(errors.New("the client fell silent"))
 	default:
@@ -167,7 +177,9 @@ func (c *conn) abort(cause error) {
 
 func (c *conn) logClosing(cause error) {
 	c.server.metrics.dropped.Inc()
-	c.server.options.Logger.Warn("closing a RocketMQ connection", "remote", c.remote.String(), "cause", cause)
+	c.server.closings.Do(func() {
+		c.server.options.Logger.Warn("closing a RocketMQ connection", "remote", c.remote.String(), "cause", cause)
+	})
 }
 
 func (c *conn) evict() { c.abort(socket.ErrEvicted) }
@@ -225,7 +237,7 @@ func (c *conn) sync(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	if c.session.Sync(ctx) != nil {
+	if c.session.Vouched().Sync(ctx) != nil {
 		now := time.Now()
 		c.server.syncFailedAt.Store(&now)
 		return errBehind

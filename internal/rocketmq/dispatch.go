@@ -9,6 +9,7 @@ import (
 
 // Request codes that are named outside the table.
 const (
+	requestRoute      = 105
 	requestSend       = 10
 	requestSendShort  = 310
 	requestSendBatch  = 320
@@ -38,17 +39,17 @@ type requestKind struct {
 }
 
 var requestKinds = []requestKind{
-	{105, "route", nameServerPort, queued((*conn).route), "A topic's route; also `TBW102`, the cluster's name and each broker's name"},
+	{requestRoute, "route", nameServerPort, queued((*conn).route), "A topic's route; also `TBW102`, the cluster's name and each broker's name"},
 	{106, "cluster_info", nameServerPort, synced((*conn).clusterInfo), "`clusterList`, and every command with `-c`"},
 	{206, "topic_list", nameServerPort, synced((*conn).topicList), "`topicList`"},
 	{224, "cluster_topic_list", nameServerPort, synced((*conn).clusterTopicList), "The topics of a cluster"},
 	{304, "system_topic_list", nameServerPort, atOnce((*conn).systemTopics), "The names that are not users' topics"},
 	{216, "delete_route", nameServerPort, queued((*conn).deleteTopic), "`deleteTopic`; deletes the topic itself"},
 	{100, "put_value", nameServerPort, queued((*conn).putValue), "`updateKvConfig`, `updateOrderConf`, `updateTopic -o`"},
-	{101, "get_value", nameServerPort, synced((*conn).value), "One key-value setting; `updateOrderConf -m get`"},
+	{101, "get_value", nameServerPort, synced(monitoring((*conn).value)), "One key-value setting; `updateOrderConf -m get`"},
 	{102, "delete_value", nameServerPort, queued((*conn).deleteValue), "`deleteKvConfig`, `updateOrderConf -m delete`"},
-	{219, "list_values", nameServerPort, synced((*conn).values), "The key-value settings of a namespace"},
-	{319, "nameserver_settings", nameServerPort, atOnce((*conn).nameServerSettings), "`getNamesrvConfig`"},
+	{219, "list_values", nameServerPort, synced(monitoring((*conn).values)), "The key-value settings of a namespace"},
+	{319, "nameserver_settings", nameServerPort, atOnce(monitoring((*conn).nameServerSettings)), "`getNamesrvConfig`"},
 
 	{requestSend, "send", brokerPort, (*conn).send, "A send"},
 	{requestSendShort, "send_v2", brokerPort, (*conn).send, "A send with short field names"},
@@ -115,8 +116,19 @@ var requestKinds = []requestKind{
 	{204, "producer_connections", brokerPort, queued((*conn).producerConnections), "`producerConnection`"},
 	{328, "producer_list", brokerPort, queued((*conn).producerList), "`producer`"},
 	{315, "traffic", brokerPort, synced((*conn).trafficStats), "`statsAll`, `exportMetrics`"},
-	{26, "broker_settings", brokerPort, queued((*conn).brokerSettings), "`getBrokerConfig`, `exportConfigs`"},
-	{28, "broker_status", brokerPort, queued((*conn).brokerStatus), "`brokerStatus`, `clusterList`"},
+	{26, "broker_settings", brokerPort, queued(monitoring((*conn).brokerSettings)), "`getBrokerConfig`, `exportConfigs`"},
+	{28, "broker_status", brokerPort, queued(monitoring((*conn).brokerStatus)), "`brokerStatus`, `clusterList`"},
+
+	{3001, "create_user", brokerPort, synced((*conn).createUser), "`createUser`"},
+	{3002, "update_user", brokerPort, queued((*conn).updateUser), "`updateUser`"},
+	{3003, "delete_user", brokerPort, queued((*conn).deleteUser), "`deleteUser`"},
+	{3004, "get_user", brokerPort, synced((*conn).getUser), "`getUser`"},
+	{3005, "list_users", brokerPort, synced((*conn).listUsers), "`listUser`"},
+	{3006, "create_acl", brokerPort, queued((*conn).putACL), "`createAcl`"},
+	{3007, "update_acl", brokerPort, queued((*conn).putACL), "`updateAcl`"},
+	{3008, "delete_acl", brokerPort, queued((*conn).deleteACL), "`deleteAcl`"},
+	{3009, "get_acl", brokerPort, synced((*conn).getACL), "`getAcl`"},
+	{3010, "list_acls", brokerPort, synced((*conn).listACLs), "`listAcl`"},
 }
 
 // kindByCode holds positions in requestKinds. Codes are sparse: those of POP begin at 200,050.
@@ -128,7 +140,7 @@ var kindByCode = func() map[int32]int {
 	return positions
 }()
 
-// handleFrame fails only if the frame is malformed.
+// handleFrame fails only if the connection must close.
 func (c *conn) handleFrame(data []byte) error {
 	f := &c.frame
 	if err := f.Decode(data); err != nil {
@@ -137,6 +149,11 @@ func (c *conn) handleFrame(data []byte) error {
 	if f.Flag&remoting.FlagResponse != 0 {
 		c.questions.take(f)
 		return nil
+	}
+	if c.server.requiresLogin {
+		if err := c.checkSignature(f); err != nil {
+			return c.turnAway(f, err)
+		}
 	}
 	position, known := kindByCode[f.Code]
 	if !known {

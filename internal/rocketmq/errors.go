@@ -67,6 +67,7 @@ var wireCodes = []struct {
 	{broker.ErrNoKey, codeIllegalMessage},
 	{broker.ErrNotRecalled, codeIllegalMessage},
 	{broker.ErrDenied, codeDenied},
+	{broker.ErrLogin, codeDenied},
 	{format.ErrMalformed, codeIllegalMessage},
 	{context.DeadlineExceeded, codeUnavailable},
 	{context.Canceled, codeUnavailable},

@@ -54,7 +54,7 @@ func (c *conn) ensureRetryTopic(ctx context.Context, group string) error {
 	if min(topic.ReadQueues, topic.WriteQueues) >= least {
 		return nil
 	}
-	_, err = c.session.ChangeTopic(ctx, topic.Name, func(spec *broker.TopicSpec) error {
+	_, err = c.session.Vouched().ChangeTopic(ctx, topic.Name, func(spec *broker.TopicSpec) error {
 		spec.ReadQueues, spec.WriteQueues = max(spec.ReadQueues, least), max(spec.WriteQueues, least)
 		return nil
 	})

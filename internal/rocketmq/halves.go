@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	format "github.com/plaitmq/plaitmq/internal/format/rocketmq"
 	"github.com/plaitmq/plaitmq/internal/message"
@@ -64,7 +65,7 @@ func (c *conn) announceProducer(name []byte) {
 	group, client := string(name), c.frame.Header
 	a.groups = append(a.groups, group)
 	c.heartbeats.add(func() {
-		if _, known := c.producers[group]; known || len(c.producers) >= maxGroupsPerConn {
+		if _, known := c.producers[group]; known || len(c.producers) >= maxGroupsPerConn || !c.mayBeAsked(group) {
 			return
 		} else if c.producers == nil {
 			c.producers = map[string]struct{}{}
@@ -145,7 +146,7 @@ func (c *conn) takeVerdict(f *remoting.Frame) {
 func (s *Server) sendChecks(parcel *broker.Parcel) (sent int) {
 	var producers []*conn
 	for _, m := range s.options.Presence.Producers(parcel.To) {
-		if c, here := m.Peer.(*conn); here {
+		if c, here := m.Peer.(*conn); here && c.mayBeAsked(parcel.To) {
 			producers = append(producers, c)
 		}
 	}
@@ -160,7 +161,7 @@ func (s *Server) sendChecks(parcel *broker.Parcel) (sent int) {
 func (c *conn) sendCheck(check *broker.Check) bool {
 	var payload format.Payload
 	q := broker.Queue{Topic: c.session.KnownTopic(check.Topic), Number: check.Queue}
-	if q.Topic == nil || q.Number >= len(q.Topic.Queues) || payload.Parse(check.Payload) != nil {
+	if q.Topic == nil || c.session.MayOnTopic(auth.Write, q.Topic) != nil || q.Number >= len(q.Topic.Queues) || payload.Parse(check.Payload) != nil {
 		return false
 	}
 	if payload.NeedsNewerCodec() {

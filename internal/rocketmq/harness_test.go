@@ -18,12 +18,12 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/broker/brokertest"
 	"github.com/plaitmq/plaitmq/internal/budget"
 	"github.com/plaitmq/plaitmq/internal/presence"
 	"github.com/plaitmq/plaitmq/internal/rocketmq/remoting"
+	"github.com/plaitmq/plaitmq/internal/rocketmq/remoting/remotingtest"
 )
 
 const patience = 20 * time.Second
@@ -78,13 +78,13 @@ func serve(t testing.TB, options Options, adjust ...func(*limits)) *testServer {
 		if err := s.Close(); err != nil {
 			t.Error(err)
 		}
-		for i, pool := range []*budget.Pool{s.budgets.reads, s.budgets.sends, s.budgets.control, s.budgets.replies, s.budgets.state} {
+		for i, pool := range []*budget.Pool{s.budgets.reads, s.budgets.sends, s.budgets.control, s.budgets.replies, s.budgets.state, s.budgets.strangers} {
 			if pool.Used() != 0 {
 				t.Errorf("budget %d still holds %d bytes", i, pool.Used())
 			}
 		}
 	})
-	return &testServer{s, t, b.Session(auth.Principal{}), log}
+	return &testServer{s, t, brokertest.Itself(b), log}
 }
 
 func must[T any](value T, err error) T {
@@ -140,6 +140,8 @@ type client struct {
 	reader   *bufio.Reader
 	header   remoting.Header
 	received []*remoting.Frame // read while waiting for another
+	// With a user, its requests are signed.
+	user, password string
 }
 
 func (s *testServer) dial() *client           { return s.dialAt(s.options.Lanes[0]) }
@@ -154,12 +156,7 @@ func (s *testServer) dialAt(listener net.Listener) *client {
 func (c *client) encode(code int32, f fields, body []byte) []byte {
 	c.header.Code = code
 	c.header.Opaque++
-	var b remoting.Builder
-	b.Begin(nil, c.header, "")
-	for name, value := range f {
-		b.Text(name, fmt.Sprint(value))
-	}
-	return append(b.End(len(body)), body...)
+	return remotingtest.Encode(c.header, remotingtest.Sign(f, body, c.user, c.password), body)
 }
 
 func (c *client) write(data []byte) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -47,6 +48,14 @@ func (d *consumerData) fingerprint() (sum uint64) {
 		sum += uint64(s.Version)
 	}
 	return sum
+}
+
+func (d *consumerData) topics(yield func(string) bool) {
+	for _, s := range d.Subscriptions {
+		if !yield(s.Topic) {
+			return
+		}
+	}
 }
 
 func (b *heartbeatBody) sqlBytes() (sum int) {
@@ -101,8 +110,10 @@ func (c *conn) heartbeat(ctx context.Context, r *request) (response, error) {
 
 	producers, consumers := map[string]struct{}{}, map[string]struct{}{}
 	for _, producer := range body.Producers {
-		producers[producer.Group] = struct{}{}
-		c.server.options.Presence.JoinProducers(producer.Group, self)
+		if c.mayBeAsked(producer.Group) {
+			producers[producer.Group] = struct{}{}
+			c.server.options.Presence.JoinProducers(producer.Group, self)
+		}
 	}
 	c.setProducerGroups(producers)
 	for _, consumer := range body.Consumers {
@@ -131,6 +142,13 @@ func (c *conn) resizeState(bytes int) error {
 // that whatever is sent after its heartbeat is answered is kept for it.
 func (c *conn) join(ctx context.Context, self presence.Member, data consumerData) error {
 	previous := c.membership(data.Group)
+	data.Subscriptions = slices.DeleteFunc(data.Subscriptions, func(s subscriptionData) bool { return c.isForeignRetryTopic(s.Topic) })
+	if err := c.mayJoin(data.Group, data.topics); err != nil {
+		if previous != nil {
+			c.leave(data.Group)
+		}
+		return err
+	}
 	member := &membership{
 		group:         data.Group,
 		clientID:      self.ClientID,

@@ -31,6 +31,10 @@ func (c *conn) readRequests() error {
 			return err
 		}
 		c.flushRounds()
+		if c.in.Small && !c.login.stranger {
+			c.in.Small = false
+			_ = c.in.Grow(c.server.noWait) // without room, the small buffer serves
+		}
 		// Neither may keep a buffer alive while the connection is idle.
 		clear(c.frame.Fields[:cap(c.frame.Fields)])
 		c.frame.Body, c.frame.Remark = nil, nil
@@ -47,7 +51,7 @@ func (c *conn) flushRounds() {
 // awaitFrame holds back a client that does not read its replies, then starts the
 // clock for its next frame. Trickling in bytes does not restart that clock.
 func (c *conn) awaitFrame() error {
-	if c.server.budgets.replies.Exhausted() {
+	if c.login.stranger || c.server.budgets.replies.Exhausted() {
 		c.out.WaitBelow(1)
 	} else {
 		c.out.WaitBelow(maxBacklogBytes)
@@ -59,10 +63,16 @@ func (c *conn) awaitFrame() error {
 }
 
 func (c *conn) allowReading(d time.Duration) error {
-	err := c.socket.SetReadDeadline(time.Now().Add(d))
+	deadline := c.login.deadline
+	if deadline.IsZero() {
+		deadline = time.Now().Add(d)
+	}
+	err := c.socket.SetReadDeadline(deadline)
 	// In this order, so that the deadline set by stopReading is never overwritten unnoticed.
 	if c.server.isClosing() {
 		return errShuttingDown
+	} else if c.login.ended.Load() {
+		return errNoLogin
 	}
 	return err
 }
@@ -101,6 +111,9 @@ func (c *conn) handleLargeFrame(headerEnd, frameEnd int) error {
 	if err := c.allowReading(c.server.limits.transfer); err != nil {
 		return err
 	}
+	if c.login.stranger {
+		pool = c.server.budgets.strangers
+	}
 	if headerEnd > len(start) {
 		// Only a send has so long a header. Without its id, it cannot be refused.
 		if err := c.reserve(pool, frameEnd); err != nil {
@@ -116,6 +129,11 @@ func (c *conn) handleLargeFrame(headerEnd, frameEnd int) error {
 	refusal := c.checkBodySize(frameEnd - headerEnd)
 	if !isSend(peeked.Code) || peeked.Flag&remoting.FlagResponse != 0 {
 		pool, refusal = c.server.budgets.control, checkControlSize(frameEnd-headerEnd)
+	}
+	if c.login.stranger {
+		if pool = c.server.budgets.strangers; peeked.Get(remoting.AccessKeyField) == nil {
+			refusal = errUnsigned
+		}
 	}
 	if refusal == nil {
 		refusal = c.reserve(pool, frameEnd)
@@ -135,12 +153,20 @@ func (c *conn) handleLargeFrame(headerEnd, frameEnd int) error {
 // readLargeFrame reads and handles the rest of a frame, and gives its size back to pool.
 func (c *conn) readLargeFrame(start []byte, size int, pool *budget.Pool) error {
 	defer pool.Give(size)
-	frame := make([]byte, size)
+	room := size
+	if c.login.stranger { // it gets memory as it sends
+		room = min(size, socket.ProgressBytes)
+	}
+	frame := append(make([]byte, 0, room), start...)
 	stall := &budget.Stall{Evict: c.evict}
 	var err error
-	for at := copy(frame, start); at < size && err == nil; at += socket.ProgressBytes {
+	for at := len(frame); at < size && err == nil; at = len(frame) {
+		if at == cap(frame) {
+			frame = append(make([]byte, 0, min(size, 4*at)), frame...)
+		}
+		frame = frame[:min(at+socket.ProgressBytes, cap(frame))]
 		pool.Stalled(stall)
-		_, err = io.ReadFull(c.socket, frame[at:min(at+socket.ProgressBytes, size)])
+		_, err = io.ReadFull(c.socket, frame[at:])
 		c.in.Reads.Add(1)
 	}
 	pool.Resumed(stall)

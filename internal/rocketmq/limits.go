@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/plaitmq/plaitmq/internal/budget"
+	"github.com/plaitmq/plaitmq/internal/rocketmq/remoting"
 	"github.com/plaitmq/plaitmq/internal/socket"
 )
 
@@ -24,6 +25,9 @@ const (
 	maxOpenQuestions      = 16    // that tools have put to one consumer
 	maxQueuedRequestBytes = 2 * maxControlBody
 
+	// A connection that has not logged in is closed after so many refusals.
+	maxStrangerRefusals = 32
+
 	// A connection's further send-backs, recalls and replies wait.
 	maxSideBySide = 16
 
@@ -42,9 +46,11 @@ const (
 // limits holds what tests need to be smaller.
 type limits struct {
 	connections int
+	strangers   int // connections that have not logged in; past it, the oldest is closed
 
-	readBytes, sendBytes, controlBytes, replyBytes, stateBytes int // see budgets
+	readBytes, sendBytes, controlBytes, replyBytes, stateBytes, strangerBytes int // see budgets
 
+	login    time.Duration // for the first good signature on a broker port
 	silence  time.Duration // between frames, before the connection is closed
 	transfer time.Duration // to finish a frame, or to read 64 KiB of replies
 	stall    time.Duration // as transfer, while others wait for the memory
@@ -58,13 +64,16 @@ type limits struct {
 
 var defaultLimits = limits{
 	connections: 50000,
+	strangers:   4096,
 
-	readBytes:    16 << 20,
-	sendBytes:    64 << 20,
-	controlBytes: 32 << 20,
-	replyBytes:   96 << 20,
-	stateBytes:   128 << 20,
+	readBytes:     16 << 20,
+	sendBytes:     64 << 20,
+	controlBytes:  32 << 20,
+	replyBytes:    96 << 20,
+	stateBytes:    128 << 20,
+	strangerBytes: remoting.MaxFrameBytes,
 
+	login:    10 * time.Second,
 	silence:  120 * time.Second,
 	transfer: 30 * time.Second,
 	stall:    time.Second,
@@ -83,15 +92,18 @@ type budgets struct {
 	control *budget.Pool // other large frames, queued requests and acks
 	replies *budget.Pool // messages being read for a client, and unwritten replies
 	state   *budget.Pool // memberships and waiting pulls and pops
+	// strangers has the large frames of all who have not logged in: a signature covers the whole body.
+	strangers *budget.Pool
 }
 
 func newBudgets(l limits) budgets {
 	return budgets{
-		reads:   budget.New(l.readBytes, l.stall),
-		sends:   budget.New(l.sendBytes, l.stall),
-		control: budget.New(l.controlBytes, l.stall),
-		replies: budget.New(l.replyBytes, l.stall),
-		state:   budget.New(l.stateBytes, l.stall),
+		reads:     budget.New(l.readBytes, l.stall),
+		sends:     budget.New(l.sendBytes, l.stall),
+		control:   budget.New(l.controlBytes, l.stall),
+		replies:   budget.New(l.replyBytes, l.stall),
+		state:     budget.New(l.stateBytes, l.stall),
+		strangers: budget.New(l.strangerBytes, l.stall),
 	}
 }
 

@@ -73,6 +73,10 @@ func (c *conn) findByID(ctx context.Context, r *request) (response, error) {
 	if r.err != nil {
 		return response{}, r.err
 	}
+	return c.findByLocator(ctx, locator)
+}
+
+func (c *conn) findByLocator(ctx context.Context, locator int64) (response, error) {
 	return c.lookUp(func() ([]broker.Found, error) {
 		found, err := c.session.FindByLocator(ctx, locator)
 		return []broker.Found{found}, err

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/filter"
 	"github.com/plaitmq/plaitmq/internal/presence"
@@ -150,6 +151,9 @@ func (c *conn) consumerList(ctx context.Context, r *request) (response, error) {
 
 // clientIDs hides a standby's own id from it, so that it is assigned no queue.
 func (c *conn) clientIDs(ctx context.Context, group string) ([]string, error) {
+	if err := c.session.May(auth.See, auth.Group(group)); err != nil {
+		return nil, err
+	}
 	ctx, cancel := context.WithTimeout(ctx, c.server.limits.hold)
 	defer cancel()
 	if !c.server.options.Presence.AwaitComplete(ctx) {
@@ -178,7 +182,10 @@ func (c *conn) consumerConnections(_ context.Context, r *request) (response, err
 	if r.err != nil {
 		return response{}, r.err
 	}
-	members := c.server.options.Presence.Members(group)
+	members, err := c.membersOf(group)
+	if err != nil {
+		return response{}, err
+	}
 	body, subscriptions := object{}, object{}
 	for _, m := range members {
 		if isRocketMQ(m) {
@@ -219,8 +226,12 @@ func (c *conn) groupSubscription(_ context.Context, r *request) (response, error
 	if r.err != nil {
 		return response{}, r.err
 	}
+	members, err := c.membersOf(group)
+	if err != nil {
+		return response{}, err
+	}
 	subscriptions := object{}
-	for _, m := range c.server.options.Presence.Members(group) {
+	for _, m := range members {
 		if isRocketMQ(m) {
 			describeMember(m, object{}, subscriptions)
 		}
@@ -236,7 +247,7 @@ func (c *conn) producerList(context.Context, *request) (response, error) {
 			producer["remoteIP"] = producer["clientAddr"]
 			delete(producer, "clientAddr")
 		}
-		if producers != nil {
+		if producers != nil && c.session.May(auth.See, auth.Transaction(group)) == nil {
 			table[group] = producers
 		}
 	}
@@ -247,6 +258,8 @@ func (c *conn) producerConnections(_ context.Context, r *request) (response, err
 	group := r.text("producerGroup")
 	if r.err != nil {
 		return response{}, r.err
+	} else if err := c.session.May(auth.See, auth.Transaction(group)); err != nil {
+		return response{}, err
 	}
 	members := c.server.options.Presence.Producers(group)
 	if len(members) == 0 {

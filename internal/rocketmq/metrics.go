@@ -16,6 +16,7 @@ type metrics struct {
 	requests    []prometheus.Counter // by position in requestKinds
 	unknown     prometheus.Counter
 	errors      *prometheus.CounterVec
+	unanswered  prometheus.Counter
 	dropped     prometheus.Counter
 	parked      prometheus.Gauge
 	pops        prometheus.Gauge
@@ -35,8 +36,10 @@ func newMetrics(registry prometheus.Registerer, b budgets) (*metrics, error) {
 		unknown: requests.WithLabelValues("unknown"),
 		errors: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: prefix + "errors_total", Help: "Requests refused or failed, by response code."}, []string{"code"}),
+		unanswered: prometheus.NewCounter(prometheus.CounterOpts{
+			Name: prefix + "unanswered_errors_total", Help: "Those errors that the client was not told of, such as refused one-way sends."}),
 		dropped: prometheus.NewCounter(prometheus.CounterOpts{
-			Name: prefix + "dropped_connections_total", Help: "Connections closed as malformed, stalled or silent."}),
+			Name: prefix + "dropped_connections_total", Help: "Connections closed as malformed, stalled, silent or without a login."}),
 		parked: prometheus.NewGauge(prometheus.GaugeOpts{
 			Name: prefix + "parked_pulls", Help: "Pulls waiting for a message."}),
 		pops: prometheus.NewGauge(prometheus.GaugeOpts{
@@ -53,9 +56,9 @@ func newMetrics(registry prometheus.Registerer, b budgets) (*metrics, error) {
 		m.requests = append(m.requests, requests.WithLabelValues(kind.name))
 	}
 
-	collectors := []prometheus.Collector{connections, requests, m.errors, m.dropped, m.parked, m.pops, m.disagreeing}
+	collectors := []prometheus.Collector{connections, requests, m.errors, m.unanswered, m.dropped, m.parked, m.pops, m.disagreeing}
 	collectors = append(collectors, budget.Gauges(prefix+"budget_used_bytes", map[string]*budget.Pool{
-		"reads": b.reads, "sends": b.sends, "control": b.control, "replies": b.replies, "state": b.state,
+		"reads": b.reads, "sends": b.sends, "control": b.control, "replies": b.replies, "state": b.state, "strangers": b.strangers,
 	})...)
 	var err error
 	for _, collector := range collectors {

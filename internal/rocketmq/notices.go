@@ -55,7 +55,7 @@ func (s *Server) deliver(group string, n groupNotice) {
 		switch peer, ours := m.Peer.(*conn); {
 		case n.Unlocked != "" && m.ClientID != n.Unlocked:
 			m.Peer.GroupChanged(group)
-		case n.Offsets != nil && ours && m.Broadcast && peer.lane == n.Offsets.Lane:
+		case n.Offsets != nil && ours && m.Broadcast && peer.lane == n.Offsets.Lane && peer.mayConsume(group, n.Offsets.Topic) == nil:
 			peer.ask(requestSetOffsets, remoting.FlagOneWay, response{body: n.Offsets.Table, fields: map[string]string{
 				"topic": n.Offsets.Topic, "group": group, "isForce": "true", "timestamp": strconv.FormatInt(n.Offsets.TimeMs, 10),
 			}})

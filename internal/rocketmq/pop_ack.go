@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/rocketmq/remoting"
@@ -118,14 +119,14 @@ func milliseconds(n int64) time.Duration {
 func (c *conn) placeOf(groupName, topicName string, r *receipt) (_ *catalog.Group, q broker.Queue, err error) {
 	group := c.session.KnownGroup(groupName)
 	if group == nil {
-		return nil, q, fmt.Errorf("%w: %.300q", broker.ErrNoGroup, groupName)
+		return nil, q, cmp.Or(c.session.May(auth.Read, auth.Group(groupName)), fmt.Errorf("%w: %.300q", broker.ErrNoGroup, groupName))
 	}
 	if r.retried {
 		topicName = retryPrefix + groupName
 	}
 	switch topic := c.session.KnownTopic(topicName); {
 	case topic == nil:
-		err = fmt.Errorf("%w: %.300q", broker.ErrNoTopic, topicName)
+		err = cmp.Or(c.session.May(auth.Read, auth.Topic(topicName)), fmt.Errorf("%w: %.300q", broker.ErrNoTopic, topicName))
 	case r.retried:
 		q = broker.Queue{Topic: topic, Number: int(min(r.queue, math.MaxInt32))}
 	default:

@@ -1,12 +1,14 @@
 package rocketmq
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 )
@@ -34,7 +36,7 @@ func (c *conn) setConsumeMode(ctx context.Context, r *request) (response, error)
 	if body.Mode != modePop && body.Mode != modePull {
 		return response{}, fmt.Errorf("%w: the mode is %.50q; give %s or %s", errBadRequest, body.Mode, modePop, modePull)
 	}
-	if err := checkPoppable(body.Topic); err != nil {
+	if err := cmp.Or(c.mayManage("group set", auth.Group(body.Group)), checkPoppable(body.Topic)); err != nil {
 		return response{}, err
 	}
 	if _, err := c.session.Topic(body.Topic); err != nil {
@@ -68,9 +70,12 @@ func (c *conn) assignQueues(ctx context.Context, r *request) (response, error) {
 	if err := r.decodeBody(&body); err != nil {
 		return response{}, err
 	}
+	if err := c.session.May(auth.Read, auth.Group(body.Group)); err != nil {
+		return response{}, err
+	}
 	assignments := []assignment{}
 	switch topic, err := c.session.Topic(body.Topic); {
-	case errors.Is(err, broker.ErrNoTopic) && strings.HasPrefix(body.Topic, retryPrefix):
+	case errors.Is(err, broker.ErrNoTopic) && strings.HasPrefix(body.Topic, retryPrefix), c.isForeignRetryTopic(body.Topic):
 		// A client that is told to pull also subscribes to RocketMQ's topic for POP's retries.
 	case err != nil:
 		return response{}, err

@@ -147,6 +147,9 @@ func (c *conn) parsePull(f *remoting.Frame, p *pull) (err error) {
 
 	member := c.membership(borrow(h.group))
 	if member == nil {
+		if err := c.mayConsume(borrow(h.group), p.queue.Topic.Name); err != nil {
+			return err
+		}
 		p.groupName, p.push = string(h.group), h.sysFlag&pullHasFilter == 0
 	} else {
 		p.groupName, p.clientID, p.push, p.broadcast = member.group, member.clientID, member.push, member.broadcast
@@ -233,7 +236,7 @@ func (c *conn) readingGroup(p *pull) (*catalog.Group, error) {
 	}
 	group := c.session.KnownGroup(p.groupName)
 	if group == nil {
-		return nil, nil
+		return nil, c.mayConsume(p.groupName, p.queue.Topic.Name)
 	}
 	if err := c.session.MayReadTopic(group, p.queue.Topic); err != nil {
 		return nil, err

@@ -13,12 +13,16 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	format "github.com/plaitmq/plaitmq/internal/format/rocketmq"
 	"github.com/plaitmq/plaitmq/internal/presence"
 	"github.com/plaitmq/plaitmq/internal/rocketmq/remoting"
 )
 
-// These requests of a tool are answered by a consumer, on whichever node it is connected.
+// These requests of a tool are answered by a consumer, on whichever node it is connected. They reach
+// into another's process, so they are for those who manage its group.
+
+func (c *conn) mayAsk(group string) error { return c.session.May(auth.Manage, auth.Group(group)) }
 
 func (c *conn) askConsumer(ctx context.Context, group, clientID string, q question) ([]byte, error) {
 	encoded, err := json.Marshal(q)
@@ -44,6 +48,8 @@ func (c *conn) runningInfo(ctx context.Context, r *request) (response, error) {
 	group, clientID := r.text("consumerGroup"), r.text("clientId")
 	if r.err != nil {
 		return response{}, r.err
+	} else if err := c.mayAsk(group); err != nil {
+		return response{}, err
 	}
 	body, err := c.askConsumer(ctx, group, clientID, question{Code: requestClientInfo, Fields: map[string]string{
 		"consumerGroup": group, "clientId": clientID, "jstackEnable": strconv.FormatBool(r.fields["jstackEnable"] == "true"),
@@ -56,15 +62,24 @@ func (c *conn) consumeDirectly(ctx context.Context, r *request) (response, error
 	group, clientID, id := r.text("consumerGroup"), r.text("clientId"), r.text("msgId")
 	if r.err != nil {
 		return response{}, r.err
+	} else if err := c.mayAsk(group); err != nil {
+		return response{}, err
 	}
 	locator, ok := format.LocatorOfID(id)
 	if !ok {
 		return response{}, fmt.Errorf("%w: msgId %.100q is not an offset message id", errBadRequest, id)
 	}
+	// The consumer's node reads it as the consumer. Both must be allowed to.
+	if c.server.requiresLogin {
+		found, err := c.findByLocator(ctx, locator)
+		if c.server.budgets.replies.Give(found.reserved); err != nil {
+			return response{}, err
+		}
+	}
 	body, err := c.askConsumer(ctx, group, clientID, question{Code: requestConsume, Locator: &locator, Fields: map[string]string{
 		"consumerGroup": group, "clientId": clientID, "msgId": id,
 	}})
-	return response{body: body}, err
+	return response{body: body}, c.session.Audited(err, "message handed to a consumer", "group", group, "client_id", clientID, "id", id)
 }
 
 // consumerPositions leaves out the members that do not answer soon, unless none does.
@@ -72,6 +87,8 @@ func (c *conn) consumerPositions(ctx context.Context, r *request) (response, err
 	group, topic, only := r.text("group"), r.text("topic"), r.fields["clientAddr"]
 	if r.err != nil {
 		return response{}, r.err
+	} else if err := cmp.Or(c.mayAsk(group), c.session.May(auth.See, auth.Topic(topic))); err != nil {
+		return response{}, err
 	}
 	var ids []string
 	for _, m := range c.server.options.Presence.Members(group) {

@@ -1,13 +1,16 @@
 package rocketmq
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"net/netip"
 	"strconv"
+	"strings"
 	"time"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	format "github.com/plaitmq/plaitmq/internal/format/rocketmq"
 	"github.com/plaitmq/plaitmq/internal/rocketmq/remoting"
@@ -16,16 +19,21 @@ import (
 // replyTopic has a route and nothing else: a reply goes to a waiting client, and is not stored.
 const replyTopic = clusterName + "_REPLY_TOPIC"
 
-const propertyCluster = "CLUSTER"
+const propertyCluster, propertyReplyTo = "CLUSTER", "REPLY_TO_CLIENT"
 
 // noteRequest names the cluster, from which a consumer makes the reply's topic, and
 // remembers the way back.
 func (c *conn) noteRequest(m *format.Sent) {
 	// One that names the cluster already is being passed on, by a client that is not its requester.
 	if client := m.Properties.ReplyTo; len(client) <= maxClientIDBytes && m.Properties.Get(propertyCluster) == nil {
-		if string(client) != c.requester {
+		address := borrow(client)
+		if c.server.requiresLogin { // or one user could claim another's client id, and get its replies
+			address = c.session.Principal().User + "/" + address
+			m.Properties.Set(propertyReplyTo, address)
+		}
+		if address != c.requester {
 			c.server.requesters.CompareAndDelete(c.requester, c)
-			c.requester = string(client)
+			c.requester = strings.Clone(address)
 		}
 		c.server.requesters.Store(c.requester, c)
 	}
@@ -40,7 +48,7 @@ type pushedReply struct {
 
 func (c *conn) takeReply(f *remoting.Frame) {
 	var h sendHeader
-	if err := c.readSend(f, &h); err != nil {
+	if err := cmp.Or(c.session.May(auth.Write, auth.Topic(replyTopic)), c.readSend(f, &h)); err != nil {
 		c.refuse(f.Header, err)
 		return
 	}

@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/rocketmq/remoting"
@@ -153,20 +155,38 @@ func replyTo(h remoting.Header, code int32) remoting.Header {
 func (c *conn) refuse(h remoting.Header, err error) { c.out.Write(c.appendRefusal(nil, h, err)) }
 
 // appendRefusal counts the error, and adds its reply to dst if the client wants
-// one. The first error that a connection cannot be told about is logged.
+// one. An error that its user may never see is logged.
 func (c *conn) appendRefusal(dst []byte, h remoting.Header, err error) []byte {
 	code := wireCode(err)
 	c.server.metrics.errors.WithLabelValues(strconv.Itoa(int(code))).Inc()
 	if !wantsReply(h) || isBetterUnanswered(h, code) {
-		if !c.warned.Swap(true) {
-			c.server.options.Logger.Warn("refused a request that gets no reply; later ones on this connection are only counted",
-				"remote", c.remote.String(), "request", h.Code, "error", remarkOf(err))
-		}
+		c.server.metrics.unanswered.Inc()
+		c.logRefusal("refused a request that gets no reply", h, err)
 		return dst
+	} else if isForWantOfRights(err) {
+		// Clients retry most of these in the background, and Go's one-way sends look like any other.
+		c.logRefusal("refused a request for want of a login or a grant", h, err)
 	}
 	var b remoting.Builder
 	b.Begin(dst, replyTo(h, code), remarkOf(err))
 	return b.End(0)
+}
+
+// logRefusal logs at most one of a connection in a minute.
+func (c *conn) logRefusal(what string, h remoting.Header, err error) {
+	if now := time.Now().Unix(); now-c.warnedAt.Load() >= 60 {
+		c.server.refusals.Do(func() {
+			c.warnedAt.Store(now)
+			c.server.options.Logger.Warn(what+"; for a minute, others on this connection are only counted",
+				"remote", c.remote.String(), "request", h.Code, "error", remarkOf(err))
+		})
+	}
+}
+
+// isForWantOfRights leaves out wrong signatures, which the broker logs.
+func isForWantOfRights(err error) bool {
+	_, denied := errors.AsType[*broker.DeniedError](err)
+	return denied || errors.Is(err, errUnsigned)
 }
 
 // isBetterUnanswered knows where the Go client misreads an error. It takes one for an empty

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	"github.com/plaitmq/plaitmq/internal/message"
@@ -13,6 +14,8 @@ func (c *conn) resetOffsets(ctx context.Context, r *request) (response, error) {
 	groupName, topicName := r.text("group"), r.text("topic")
 	if r.err != nil {
 		return response{}, r.err
+	} else if err := c.mayManage("group moved", auth.Group(groupName)); err != nil {
+		return response{}, err
 	}
 	topic, err := c.session.Topic(topicName)
 	if err != nil {
@@ -43,6 +46,7 @@ func (c *conn) resetOffsets(ctx context.Context, r *request) (response, error) {
 	}
 	// Broadcast readers keep their own positions, so all that can be done is to tell them.
 	if broadcasters > 0 {
+		c.session.Audit(ctx, "broadcast readers moved", "group", groupName, "topic", topicName)
 		c.server.tellGroup(groupName, groupNotice{Offsets: &pushedTable{c.lane, topicName, r.numberOr("timestamp", -1), result.body}})
 	}
 	return result, nil

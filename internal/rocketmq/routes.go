@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 )
@@ -41,15 +42,23 @@ func brokerData(l lane, address string) object {
 	return object{"cluster": clusterName, "brokerName": l.name(), "brokerAddrs": object{"0": address}}
 }
 
-// route lists lanes in the order of their numbers, and whether or not they have a
-// leader, since producers choose a queue by its place in the list.
 func (c *conn) route(ctx context.Context, r *request) (response, error) {
+	return c.routeAs(ctx, c.session, r)
+}
+
+// routeAs lists lanes in the order of their numbers, and whether or not they have a
+// leader, since producers choose a queue by its place in the list.
+func (c *conn) routeAs(ctx context.Context, session *broker.Session, r *request) (response, error) {
 	name := r.text("topic")
 	if r.err != nil {
 		return response{}, r.err
 	}
 	behind := c.sync(ctx)
-	topic, lanes := c.session.KnownTopic(name), c.server.options.Broker.Lanes()
+	topic, lanes := session.KnownTopic(name), c.server.options.Broker.Lanes()
+	denied := session.May(auth.See, auth.Topic(name))
+	if denied != nil {
+		topic = nil // the names that need no topic still have their routes
+	}
 	var brokers, queues []object
 	var here string
 	for l := range lane(len(lanes)) {
@@ -66,6 +75,8 @@ func (c *conn) route(ctx context.Context, r *request) (response, error) {
 		brokers, queues = append(brokers, brokerData(l, address)), append(queues, offer)
 	}
 	switch {
+	case denied != nil && brokers == nil:
+		return response{}, denied
 	case behind != nil && (brokers == nil || topic == nil && (strings.HasPrefix(name, retryPrefix) || name == traceTopic)):
 		return response{}, behind
 	case brokers == nil:

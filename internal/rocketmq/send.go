@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	format "github.com/plaitmq/plaitmq/internal/format/rocketmq"
@@ -186,7 +187,10 @@ func (c *conn) createForSend(name string, queues int64) (*catalog.Topic, error) 
 		return nil, errLongTopic
 	}
 	if name == traceTopic { // also where sends create no other topic
-		topic, err := c.session.CreateTopic(ctx, broker.NewTopicSpec(name, len(c.server.options.Broker.Lanes())))
+		if err := c.session.May(auth.Write, auth.Topic(name)); err != nil {
+			return nil, err
+		}
+		topic, err := c.session.Vouched().CreateTopic(ctx, broker.NewTopicSpec(name, len(c.server.options.Broker.Lanes())))
 		if errors.Is(err, broker.ErrExists) {
 			err = nil
 		}

@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/time/rate"
 
 	"github.com/plaitmq/plaitmq/internal/advertise"
 	"github.com/plaitmq/plaitmq/internal/broker"
@@ -55,6 +56,12 @@ type Server struct {
 	strays  advertise.Strays
 	rates   rates
 
+	requiresLogin bool
+	lobby         socket.Lobby
+	guesses       guesses
+	// These bound what clients can put in the log.
+	closings, refusals rate.Sometimes
+
 	// ctx ends when the grace period of Close does. noWait has ended: a call to the
 	// broker with it gives up where it would wait for another node.
 	ctx, noWait context.Context
@@ -67,7 +74,7 @@ type Server struct {
 	// syncFailedAt is when the catalog last could not be brought up to date.
 	syncFailedAt atomic.Pointer[time.Time]
 
-	requesters sync.Map // a client id to the *conn of its last request
+	requesters sync.Map // a return address to the *conn of its last request
 
 	mu    sync.Mutex
 	conns map[*conn]struct{}
@@ -84,6 +91,10 @@ func start(options Options, limits limits) (*Server, error) {
 		rates:   rates{since: time.Now()},
 		closing: make(chan struct{}),
 		conns:   map[*conn]struct{}{},
+
+		requiresLogin: options.Broker.RequiresLogin(),
+		closings:      rate.Sometimes{First: 20, Interval: time.Second},
+		refusals:      rate.Sometimes{First: 20, Interval: time.Second},
 	}
 	// A client that does not read holds up both its replies and its queued requests.
 	s.output = socket.OutputRules{Budgets: []*budget.Pool{s.budgets.replies, s.budgets.control}, Frames: &smallBuffers, Patience: limits.transfer}

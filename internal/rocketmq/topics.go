@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	format "github.com/plaitmq/plaitmq/internal/format/rocketmq"
@@ -191,6 +192,8 @@ func (c *conn) topicGroups(_ context.Context, r *request) (response, error) {
 	topic := r.text("topic")
 	if r.err != nil {
 		return response{}, r.err
+	} else if err := c.session.May(auth.See, auth.Topic(topic)); err != nil {
+		return response{}, err
 	}
 	names := []string{}
 	for _, group := range c.session.Groups() {

@@ -48,7 +48,7 @@ func (l lender) leaseOf(handle string) (broker.LeaseChange, error) {
 // change returns when the changes are durable. From then on, those leases are not renewed.
 func (l lender) change(changes ...broker.LeaseChange) []error {
 	outcomes := l.session.ChangeLeasesAndWait(l.ctx, l.group, changes)
-	caller := l.server.clients.find(l.metadata(pb.ClientIDKey))
+	caller := l.server.clients.find(l.clientKey())
 	for i, err := range outcomes {
 		stale := errors.Is(err, broker.ErrStaleLease)
 		if stale {

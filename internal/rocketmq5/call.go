@@ -45,16 +45,7 @@ func (s *Server) handler(m method) grpc.StreamHandler {
 		c := &call{ctx: ctx, server: s, conn: from.AuthInfo.(*conn), stream: stream, frames: grpc.ServerTransportStreamFromContext(ctx).(frameReader)}
 		c.session = c.conn.session
 
-		var err error
-		defer s.calls.Add(-1)
-		switch {
-		case s.calls.Add(1) > int64(s.limits.calls):
-			err = refuse(pb.Code_TOO_MANY_REQUESTS, "%d calls are open on this node, which is the limit", s.limits.calls)
-		case m.stream != nil:
-			err = m.stream(c)
-		default:
-			err = c.withRequest(limit, m.serve)
-		}
+		err := c.serve(&m, limit)
 		if err == nil || errors.Is(err, errBroken) {
 			return err
 		}
@@ -66,6 +57,22 @@ func (s *Server) handler(m method) grpc.StreamHandler {
 		}
 		return err
 	}
+}
+
+func (c *call) serve(m *method, limit int) error {
+	s := c.server
+	if s.options.Broker.RequiresLogin() {
+		if err := c.logIn(); err != nil {
+			return err
+		}
+	}
+	defer s.calls.Add(-1)
+	if s.calls.Add(1) > int64(s.limits.calls) {
+		return refuse(pb.Code_TOO_MANY_REQUESTS, "%d calls are open on this node, which is the limit", s.limits.calls)
+	} else if m.stream != nil {
+		return m.stream(c)
+	}
+	return c.withRequest(limit, m.serve)
 }
 
 // unary decodes the request for a method.

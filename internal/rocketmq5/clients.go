@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/presence"
 	pb "github.com/plaitmq/plaitmq/internal/rocketmq5/messagingpb"
 )
@@ -23,15 +24,16 @@ const clientBytes = 1 << 10
 
 // client is one producer or consumer. It is known by the id in its calls, and outlasts a connection.
 type client struct {
-	server            *Server
-	id                string
+	server *Server
+	clientKey
 	language, version string
 	openReceives      atomic.Int32
 	requestTimeout    atomic.Int64 // in nanoseconds
 
-	mu     sync.Mutex
-	conn   *conn // of its last call
-	stream *telemetryStream
+	mu      sync.Mutex
+	conn    *conn           // of its last call
+	session *broker.Session // likewise
+	stream  *telemetryStream
 	// missingSince is zero while there is a sign of life.
 	seenAt, missingSince time.Time
 	saidGoodbye, gone    bool
@@ -43,15 +45,22 @@ type client struct {
 	attempts map[string]*batch
 }
 
-type clientTable struct {
-	mu   sync.RWMutex
-	byID map[string]*client
+// clientKey has the user, so that none can act as another's client by giving its id.
+type clientKey struct{ user, id string }
+
+func (c *call) clientKey() clientKey {
+	return clientKey{c.session.Principal().User, c.metadata(pb.ClientIDKey)}
 }
 
-func (t *clientTable) find(id string) *client {
+type clientTable struct {
+	mu   sync.RWMutex
+	byID map[clientKey]*client
+}
+
+func (t *clientTable) find(key clientKey) *client {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	return t.byID[id]
+	return t.byID[key]
 }
 
 func (t *clientTable) all() []*client {
@@ -64,22 +73,22 @@ var errTerminated = refuse(pb.Code_PRECONDITION_FAILED, "the client has just lef
 
 // client returns the caller, and notes that it lives.
 func (c *call) client() (*client, error) {
-	id := c.metadata(pb.ClientIDKey)
-	known := c.server.clients.find(id)
+	key := c.clientKey()
+	known := c.server.clients.find(key)
 	if known == nil {
 		var err error
-		if known, err = c.addClient(id); err != nil {
+		if known, err = c.addClient(key); err != nil {
 			return nil, err
 		}
 	}
 	known.mu.Lock()
 	defer known.mu.Unlock()
-	known.conn, known.seenAt, known.missingSince, known.saidGoodbye = c.conn, time.Now(), time.Time{}, false
+	known.conn, known.session, known.seenAt, known.missingSince, known.saidGoodbye = c.conn, c.session, time.Now(), time.Time{}, false
 	return known, nil
 }
 
-func (c *call) addClient(id string) (*client, error) {
-	if len(id) > maxIDBytes || !isWord([]byte(id)) {
+func (c *call) addClient(key clientKey) (*client, error) {
+	if len(key.id) > maxIDBytes || !isWord([]byte(key.id)) {
 		return nil, refuse(pb.Code_CLIENT_ID_REQUIRED, "the metadata %s must have 1 to %d bytes of text", pb.ClientIDKey, maxIDBytes)
 	}
 	label := func(key string) string {
@@ -89,18 +98,19 @@ func (c *call) addClient(id string) (*client, error) {
 	s, language := c.server, strings.ToUpper(label(pb.LanguageKey))
 	s.clients.mu.Lock()
 	defer s.clients.mu.Unlock()
-	if known := s.clients.byID[id]; known != nil {
+	if known := s.clients.byID[key]; known != nil {
 		return known, nil
 	}
 	added := &client{
-		server: s, id: id, language: cmp.Or(languageNames[language], language), version: label(pb.VersionKey), conn: c.conn, seenAt: time.Now(),
+		server: s, clientKey: key, language: cmp.Or(languageNames[language], language), version: label(pb.VersionKey),
+		conn: c.conn, session: c.session, seenAt: time.Now(),
 		topics: map[string]string{}, groups: map[string]*membership{}, batches: map[uint32]*batch{}, attempts: map[string]*batch{},
 	}
 	added.requestTimeout.Store(int64(usualRequestTimeout))
 	if err := added.resize(clientBytes); err != nil {
 		return nil, err
 	}
-	s.clients.byID[id] = added
+	s.clients.byID[key] = added
 	s.metrics.clients.Inc()
 	return added, nil
 }
@@ -127,11 +137,11 @@ func (c *client) member() presence.Member {
 // GroupChanged has nothing to tell: members that lease do not divide queues.
 func (*client) GroupChanged(string) {}
 
-// publishTo makes the client one of those who are asked about a topic's transactions.
+// publishTo makes the client one of those who are asked about a topic's transactions, if it may be.
 func (c *client) publishTo(topic, namespace string) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if _, known := c.topics[topic]; known {
+	if _, known := c.topics[topic]; known || !mayBeAsked(c.session, topic) {
 		return nil
 	} else if len(c.topics) == maxMembershipsPerPeer {
 		return refuse(pb.Code_BAD_REQUEST, "a producer may name %d topics, or send transactions to so many", maxMembershipsPerPeer)
@@ -145,25 +155,32 @@ func (c *client) publishTo(topic, namespace string) error {
 
 // withdraw takes the client out of its groups. It needs the lock.
 func (c *client) withdraw() {
-	registry, bytes := c.server.options.Presence, clientBytes*len(c.topics)
 	for topic := range c.topics {
-		registry.LeaveProducers(topic, c)
+		c.leaveProducers(topic)
 	}
-	for group, m := range c.groups {
-		registry.Leave(group, c)
-		bytes += m.stateBytes
+	for group := range c.groups {
+		c.leaveGroup(group)
 	}
-	_ = c.resize(-bytes) // one that has gone is in none
-	clear(c.topics)
-	clear(c.groups)
+}
+
+func (c *client) leaveProducers(topic string) {
+	c.server.options.Presence.LeaveProducers(topic, c)
+	_ = c.resize(-clientBytes) // one that has gone is in none
+	delete(c.topics, topic)
+}
+
+func (c *client) leaveGroup(group string) {
+	c.server.options.Presence.Leave(group, c)
+	_ = c.resize(-c.groups[group].stateBytes) // one that has gone is in none
+	delete(c.groups, group)
 }
 
 // leave forgets the client, and returns what it had yet to settle.
 func (c *client) leave() (batches map[uint32]*batch, saidGoodbye bool) {
 	s := c.server
 	s.clients.mu.Lock()
-	if s.clients.byID[c.id] == c {
-		delete(s.clients.byID, c.id)
+	if s.clients.byID[c.clientKey] == c {
+		delete(s.clients.byID, c.clientKey)
 		s.metrics.clients.Dec()
 	}
 	s.clients.mu.Unlock()
@@ -197,6 +214,9 @@ func (s *Server) tendClients() {
 			return
 		case now := <-ticker.C:
 			for _, c := range s.clients.all() {
+				if s.options.Broker.RequiresLogin() {
+					c.leaveForbidden()
+				}
 				if c.isDead(now) {
 					c.bury()
 				} else {
@@ -221,7 +241,7 @@ func (c *call) heartbeat(request *pb.HeartbeatRequest) error {
 
 // terminate leaves the client its leases for a moment, since acks may be on their way.
 func (c *call) terminate(*pb.NotifyClientTerminationRequest) error {
-	if caller := c.server.clients.find(c.metadata(pb.ClientIDKey)); caller != nil {
+	if caller := c.server.clients.find(c.clientKey()); caller != nil {
 		caller.mu.Lock()
 		caller.withdraw()
 		caller.saidGoodbye, caller.missingSince = true, time.Now()

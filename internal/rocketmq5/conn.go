@@ -21,7 +21,8 @@ import (
 type conn struct {
 	net.Conn
 	server        *Server
-	session       *broker.Session
+	session       *broker.Session // where no login is required
+	gate          gate
 	remote, local netip.AddrPort
 	closed        atomic.Bool
 	stall         budget.Stall
@@ -41,17 +42,30 @@ type connSet struct {
 func (s *Server) admit(socket net.Conn) (*conn, error) {
 	c := &conn{Conn: socket, server: s, remote: addressOf(socket.RemoteAddr()), local: addressOf(socket.LocalAddr())}
 	c.session, c.stall.Evict = s.options.Broker.Session(auth.Principal{Remote: c.remote.String()}), c.evict
+	if s.options.Broker.RequiresLogin() {
+		c.awaitLogin()
+	}
+	if err := s.enrol(c); err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	return c, nil
+}
+
+func (s *Server) enrol(c *conn) error {
 	s.conns.mu.Lock()
 	defer s.conns.mu.Unlock()
-	if len(s.conns.open) >= s.limits.connections {
+	switch {
+	case len(s.conns.open) >= s.limits.connections:
 		err := fmt.Errorf("%d connections are open, which is the limit", len(s.conns.open))
 		s.noteDropped(c.remote, err)
-		return nil, err
-	} else if s.closing.Err() != nil {
-		return nil, errShuttingDown
+		return err
+	case s.closing.Err() != nil:
+		return errShuttingDown
+	case c.closed.Load():
+		return net.ErrClosed
 	}
 	s.conns.open[c] = struct{}{}
-	return c, nil
+	return nil
 }
 
 func addressOf(address net.Addr) netip.AddrPort {
@@ -88,13 +102,20 @@ func (c *conn) count(security string) {
 }
 
 func (c *conn) evict() {
-	c.server.noteDropped(c.remote, errors.New("it was too slow to send or read, while others waited for the memory"))
+	c.drop(errors.New("it was too slow to send or read, while others waited for the memory"))
+}
+
+func (c *conn) drop(why error) {
+	c.server.noteDropped(c.remote, why)
 	_ = c.Close() // nothing more can be done for it
 }
 
 func (c *conn) Close() error {
 	if c.closed.Swap(true) {
 		return nil
+	}
+	if c.gate.open != nil {
+		c.gate.open()
 	}
 	s := c.server
 	s.conns.mu.Lock()

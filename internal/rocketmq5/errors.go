@@ -57,6 +57,7 @@ var wireCodes = []struct {
 	{broker.ErrNoMessage, pb.Code_NOT_FOUND},
 	{broker.ErrTooLarge, pb.Code_MESSAGE_BODY_TOO_LARGE},
 	{broker.ErrNoKey, pb.Code_ILLEGAL_MESSAGE_KEY},
+	{broker.ErrLogin, pb.Code_UNAUTHORIZED},
 	{broker.ErrDenied, pb.Code_FORBIDDEN},
 	{broker.ErrSlowDown, pb.Code_TOO_MANY_REQUESTS},
 	{broker.ErrQueueFull, pb.Code_TOO_MANY_REQUESTS},
@@ -72,6 +73,8 @@ var wireCodes = []struct {
 func wireCode(err error) pb.Code {
 	if refused, ok := errors.AsType[*refusal](err); ok {
 		return refused.code
+	} else if denied := denialIn(err); denied != nil && denied.NoLogin {
+		return pb.Code_UNAUTHORIZED
 	}
 	for _, known := range wireCodes {
 		if errors.Is(err, known.err) {
@@ -79,6 +82,12 @@ func wireCode(err error) pb.Code {
 		}
 	}
 	return pb.Code_INTERNAL_SERVER_ERROR
+}
+
+// denialIn returns nil unless the caller lacks a login or a grant.
+func denialIn(err error) *broker.DeniedError {
+	denied, _ := errors.AsType[*broker.DeniedError](err)
+	return denied
 }
 
 // statusOf counts an error. It cuts the text short, since that may quote the request.
@@ -103,6 +112,10 @@ func grpcCode(code pb.Code) codes.Code {
 	switch {
 	case code == pb.Code_TOO_MANY_REQUESTS:
 		return codes.ResourceExhausted
+	case code == pb.Code_UNAUTHORIZED:
+		return codes.Unauthenticated
+	case code == pb.Code_FORBIDDEN:
+		return codes.PermissionDenied
 	case code < pb.Code_INTERNAL_SERVER_ERROR:
 		return codes.InvalidArgument
 	}

@@ -11,7 +11,6 @@ import (
 	dto "github.com/prometheus/client_model/go"
 	"google.golang.org/grpc"
 
-	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/broker/brokertest"
 	"github.com/plaitmq/plaitmq/internal/presence"
@@ -32,7 +31,13 @@ type harness struct {
 
 func newHarness(t testing.TB, adjust ...func(*limits)) *harness {
 	t.Helper()
+	return openHarness(t, false, adjust...)
+}
+
+func openHarness(t testing.TB, requireLogin bool, adjust ...func(*limits)) *harness {
+	t.Helper()
 	b := brokertest.Open(t, func(o *broker.Options) {
+		o.RequireLogin = requireLogin
 		o.Checks = broker.Checks{After: 50 * time.Millisecond, Interval: time.Minute, Max: 15}
 	})
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -47,7 +52,7 @@ func newHarness(t testing.TB, adjust ...func(*limits)) *harness {
 		Listener: listener,
 	}, l)
 	ok(t, err)
-	h := &harness{s, t, b.Session(auth.Principal{}), listener.Addr().String()}
+	h := &harness{s, t, brokertest.Itself(b), listener.Addr().String()}
 	t.Cleanup(func() {
 		ok(t, s.Close())
 		if used := []int{s.budgets.requests.Used(), s.budgets.replies.Used(), s.budgets.state.Used()}; slices.Max(used) > 0 {

@@ -26,6 +26,12 @@ const (
 	maxMembershipsPerPeer = 1024
 )
 
+// Past these a connection is closed, or not read, unless a call has a good signature.
+const (
+	maxRefusedLogins = 64
+	maxStrangerBytes = 96 << 10
+)
+
 // A receive that asks for more gets this much.
 const (
 	maxReceiveMessages = 32
@@ -45,9 +51,11 @@ const (
 // limits holds what tests need to be smaller.
 type limits struct {
 	connections, calls int
+	strangers          int // connections that have not logged in; past it, the oldest is closed
 
 	requestBytes, replyBytes, stateBytes int // see budgets
 
+	login    time.Duration // for the first good signature
 	transfer time.Duration // to finish a handshake
 	ping     time.Duration // of silence before a ping, and then for its answer
 	stall    time.Duration // to finish a request or read a reply, while others wait for the memory
@@ -65,11 +73,13 @@ type limits struct {
 var defaultLimits = limits{
 	connections: 20_000,
 	calls:       50_000,
+	strangers:   1024,
 
 	requestBytes: 96 << 20,
 	replyBytes:   96 << 20,
 	stateBytes:   128 << 20,
 
+	login:    10 * time.Second,
 	transfer: 30 * time.Second,
 	ping:     15 * time.Second,
 	stall:    time.Second,

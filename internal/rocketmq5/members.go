@@ -69,7 +69,9 @@ type joining struct {
 // join records the subscriptions durably before anyone hears of the member, so
 // that whatever is sent after it is answered is kept for it.
 func (c *call) join(caller *client, j joining) (*catalog.Group, error) {
-	if _, err := c.session.EnsureGroup(c.ctx, j.group); err != nil {
+	if err := mayJoin(c.session, j.group, j.subscriptions); err != nil {
+		return nil, err
+	} else if _, err := c.session.EnsureGroup(c.ctx, j.group); err != nil {
 		return nil, invalidAs(pb.Code_ILLEGAL_CONSUMER_GROUP, err)
 	}
 	topics := slices.DeleteFunc(slices.Collect(maps.Keys(j.subscriptions)), func(topic string) bool { return j.subscriptions[topic].refusal != nil })

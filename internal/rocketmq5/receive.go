@@ -80,7 +80,7 @@ func (c *call) receive(request *pb.ReceiveMessageRequest) error {
 	if request.GetAutoRenew() || request.GetAttemptId() != "" {
 		now := time.Now()
 		err = caller.keep(&batch{
-			group: p.request.Group, topic: p.topic.Name, attempt: request.GetAttemptId(), conn: c.conn,
+			group: p.request.Group, topic: p.topic.Name, attempt: request.GetAttemptId(), conn: c.conn, session: c.session,
 			renews: request.GetAutoRenew(), lentAt: now, hiddenTill: now.Add(p.request.For),
 		}, &p.leases)
 	}

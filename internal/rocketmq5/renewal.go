@@ -23,8 +23,9 @@ type batch struct {
 	token   uint32
 	attempt string // the receive's id, which the client repeats if it got no answer
 	// conn carried it. Once that has closed, nobody knows whether it arrived, so it is left to run out.
-	conn   *conn
-	leases []broker.LeaseChange
+	conn    *conn
+	session *broker.Session
+	leases  []broker.LeaseChange
 
 	renews             bool
 	renewing           bool
@@ -42,7 +43,7 @@ func (b *batch) changes(action broker.LeaseAction, hideFor time.Duration) []brok
 
 // giveBack does not wait. At worst the leases run out.
 func (b *batch) giveBack(action broker.LeaseAction) {
-	b.conn.session.ChangeLeases(b.group, b.changes(action, 0), func([]error) {})
+	b.session.Vouched().ChangeLeases(b.group, b.changes(action, 0), func([]error) {})
 }
 
 // keep comes before the batch is written, so that no ack can overtake it.
@@ -118,7 +119,7 @@ func (c *client) renewLeases(now time.Time) {
 	c.mu.Unlock()
 
 	for b, changes := range due {
-		b.conn.session.ChangeLeases(b.group, changes, func(outcomes []error) {
+		b.session.ChangeLeases(b.group, changes, func(outcomes []error) {
 			renewed := true
 			for i, err := range outcomes {
 				if errors.Is(err, broker.ErrStaleLease) {

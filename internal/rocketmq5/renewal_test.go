@@ -20,7 +20,7 @@ func TestAPushConsumerKeepsAMessageWhileItLives(t *testing.T) {
 	// The failed one is not renewed, and by its return the other would have run out.
 	expectAttempt(t, h.receive(other, other.Simple(32, long, long), "failed")[0], 2)
 	ok(t, holder.Ack(grpctest.Handle(batch[0])))
-	holding := h.clients.find(holder.ID)
+	holding := h.clients.find(clientKey{id: holder.ID})
 	holding.mu.Lock()
 	defer holding.mu.Unlock()
 	if len(holding.batches)+len(holding.attempts) > 0 {

@@ -1,11 +1,13 @@
 package rocketmq5
 
 import (
+	"cmp"
 	"net/netip"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/catalog"
 	pb "github.com/plaitmq/plaitmq/internal/rocketmq5/messagingpb"
@@ -54,6 +56,9 @@ func (c *call) queryAssignment(request *pb.QueryAssignmentRequest) error {
 	}
 	name, err := groupName(request.GetGroup())
 	if err != nil {
+		return err
+	}
+	if err := cmp.Or(c.session.May(auth.Read, auth.Group(name)), c.session.MayOnTopic(auth.Read, topic)); err != nil {
 		return err
 	}
 	group, err := c.session.EnsureGroup(c.ctx, name)

@@ -26,6 +26,7 @@ import (
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/presence"
 	pb "github.com/plaitmq/plaitmq/internal/rocketmq5/messagingpb"
+	"github.com/plaitmq/plaitmq/internal/socket"
 )
 
 // Endpoint is the name of the listener.
@@ -52,6 +53,7 @@ type Server struct {
 	grpc    *grpc.Server
 	clients clientTable
 	conns   connSet
+	lobby   socket.Lobby
 	calls   atomic.Int64
 
 	complaints rate.Sometimes
@@ -89,7 +91,7 @@ func Start(options Options) (*Server, error) { return start(options, defaultLimi
 
 func start(options Options, limits limits) (*Server, error) {
 	s := &Server{options: options, limits: limits, budgets: newBudgets(limits), complaints: rate.Sometimes{First: 10, Interval: time.Second}}
-	s.clients.byID, s.conns.open = map[string]*client{}, map[*conn]struct{}{}
+	s.clients.byID, s.conns.open = map[clientKey]*client{}, map[*conn]struct{}{}
 	var err error
 	if s.metrics, err = newMetrics(s); err != nil {
 		return nil, errors.Join(fmt.Errorf("start the RocketMQ gRPC front end: %w", err), options.Listener.Close())

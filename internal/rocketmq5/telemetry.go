@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/grpc/mem"
 
+	"github.com/plaitmq/plaitmq/internal/broker"
 	pb "github.com/plaitmq/plaitmq/internal/rocketmq5/messagingpb"
 	"github.com/plaitmq/plaitmq/internal/socket"
 )
@@ -16,8 +17,9 @@ const maxQueuedCommands = 1024
 
 // telemetryStream is the way to a client for what it has not asked for.
 type telemetryStream struct {
-	conn *conn
-	wake chan struct{}
+	conn    *conn
+	session *broker.Session
+	wake    chan struct{}
 
 	mu     sync.Mutex
 	queued []mem.Buffer
@@ -50,7 +52,7 @@ func (t *telemetryStream) takeQueued(andEnd bool) mem.BufferSlice {
 
 // telemetry answers a client's settings, and carries checks to it, until either side ends the stream.
 func (c *call) telemetry() error {
-	stream := &telemetryStream{conn: c.conn, wake: make(chan struct{}, 1)}
+	stream := &telemetryStream{conn: c.conn, session: c.session, wake: make(chan struct{}, 1)}
 	defer func() { stream.takeQueued(true).Free() }()
 	caller, err := c.attach(stream)
 	if err != nil {
@@ -58,7 +60,8 @@ func (c *call) telemetry() error {
 	}
 	defer func() { caller.detach(stream) }()
 
-	commands, failed := make(chan *pb.TelemetryCommand), make(chan error, 1)
+	commands, failed, loggedOut := make(chan *pb.TelemetryCommand), make(chan error, 1), make(chan error, 1)
+	defer c.session.OnLogout(func(why error) { loggedOut <- why })()
 	c.server.running.Go(func() { failed <- c.readCommands(commands) })
 	for err == nil {
 		select {
@@ -74,6 +77,7 @@ func (c *call) telemetry() error {
 			if errors.Is(err, errBroken) {
 				return nil // which is how a client ends it
 			}
+		case err = <-loggedOut:
 		case <-c.server.closing.Done():
 			return errShuttingDown
 		}

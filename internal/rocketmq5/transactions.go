@@ -57,7 +57,7 @@ func (c *call) endTransaction(request *pb.EndTransactionRequest) error {
 		Commit: resolution == pb.TransactionResolution_COMMIT, ProducerGroup: nameOf(request.GetTopic()),
 		FromCheck: request.GetSource() == pb.TransactionSource_SOURCE_SERVER_CHECK,
 	})
-	if errors.Is(err, broker.ErrNoMessage) || errors.Is(err, broker.ErrDenied) {
+	if errors.Is(err, broker.ErrNoMessage) || errors.Is(err, broker.ErrDenied) && denialIn(err) == nil {
 		return &refusal{err, pb.Code_INVALID_TRANSACTION_ID}
 	} else if err != nil {
 		return err
@@ -99,7 +99,7 @@ func (c *client) sendCheck(check *broker.Check) bool {
 	c.mu.Lock()
 	stream, out := c.stream, outgoing{topic: unqualified(c.topics[check.Topic], check.Topic), checksum: checksumFor(c.language)}
 	c.mu.Unlock()
-	if stream == nil || c.server.budgets.replies.Exhausted() {
+	if stream == nil || !mayBeAsked(stream.session, check.Topic) || c.server.budgets.replies.Exhausted() {
 		return false
 	}
 	stored := message.Stored{Format: message.FormatRocketMQ, Offset: check.Offset, StoredAtMs: check.StoredAtMs, Payload: check.Payload}

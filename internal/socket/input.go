@@ -19,6 +19,8 @@ type Input struct {
 	Data []byte
 	// Reads counts signs of life, for any goroutine.
 	Reads atomic.Uint64
+	// Small keeps a client that has not logged in from taking a full buffer.
+	Small bool
 
 	conn   *Conn
 	budget *budget.Pool
@@ -62,7 +64,7 @@ func (in *Input) useFull() {
 func (in *Input) readNow(fd uintptr) (done bool) {
 	switch {
 	case in.Data != nil:
-	case in.budget.TryTake(in.size):
+	case !in.Small && in.budget.TryTake(in.size):
 		in.useFull()
 	default:
 		in.Data = make([]byte, 0, smallReadBytes)

@@ -57,8 +57,11 @@ func FuzzDecode(f *testing.F) {
 			format = Binary
 		}
 		for _, data := range [][]byte{framed(format, header), []byte(header)} {
-			if err := new(Frame).Decode(data); err != nil && !errors.Is(err, ErrMalformed) {
+			var frame Frame
+			if err := frame.Decode(data); err != nil && !errors.Is(err, ErrMalformed) {
 				t.Fatal(err)
+			} else if err == nil && new(Verifier).Verify(&frame, []byte("secret")) {
+				t.Fatal("it counts as signed")
 			}
 		}
 	})

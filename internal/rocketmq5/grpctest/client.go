@@ -3,8 +3,11 @@
 package grpctest
 
 import (
+	"cmp"
 	"context"
+	"crypto/hmac"
 	"crypto/rand"
+	"crypto/sha1"
 	"errors"
 	"fmt"
 	"io"
@@ -52,6 +55,8 @@ type Client struct {
 	ID, Language string
 	// Namespace, Topic and Group are those of its calls.
 	Namespace, Topic, Group string
+	// With a User, its calls are signed, as of Date or else of now.
+	User, Password, Date string
 
 	t testing.TB
 }
@@ -72,7 +77,14 @@ func Dial(t testing.TB, address, topic, group string, options ...grpc.DialOption
 
 // Context has the client's metadata.
 func (c *Client) Context() context.Context {
-	return metadata.AppendToOutgoingContext(c.t.Context(), pb.ClientIDKey, c.ID, pb.LanguageKey, c.Language, pb.VersionKey, "5.0.7")
+	ctx := metadata.AppendToOutgoingContext(c.t.Context(), pb.ClientIDKey, c.ID, pb.LanguageKey, c.Language, pb.VersionKey, "5.0.7")
+	if c.User == "" {
+		return ctx
+	}
+	date, mac := cmp.Or(c.Date, time.Now().Format("20060102T150405Z")), hmac.New(sha1.New, []byte(c.Password))
+	mac.Write([]byte(date))
+	return metadata.AppendToOutgoingContext(ctx, pb.DateKey, date,
+		pb.AuthorizationKey, fmt.Sprintf("MQv2-HMAC-SHA1 Credential=%s, SignedHeaders=%s, Signature=%X", c.User, pb.DateKey, mac.Sum(nil)))
 }
 
 // Resource puts a name in the client's namespace.

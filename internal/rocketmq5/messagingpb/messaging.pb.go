@@ -50,6 +50,7 @@ const (
 	Code_MESSAGE_CORRUPTED                   Code = 40016
 	Code_CLIENT_ID_REQUIRED                  Code = 40017
 	Code_ILLEGAL_POLLING_TIME                Code = 40018
+	Code_UNAUTHORIZED                        Code = 40100
 	Code_FORBIDDEN                           Code = 40300
 	Code_NOT_FOUND                           Code = 40400
 	Code_MESSAGE_NOT_FOUND                   Code = 40401
@@ -90,6 +91,7 @@ var (
 		40016: "MESSAGE_CORRUPTED",
 		40017: "CLIENT_ID_REQUIRED",
 		40018: "ILLEGAL_POLLING_TIME",
+		40100: "UNAUTHORIZED",
 		40300: "FORBIDDEN",
 		40400: "NOT_FOUND",
 		40401: "MESSAGE_NOT_FOUND",
@@ -127,6 +129,7 @@ var (
 		"MESSAGE_CORRUPTED":                   40016,
 		"CLIENT_ID_REQUIRED":                  40017,
 		"ILLEGAL_POLLING_TIME":                40018,
+		"UNAUTHORIZED":                        40100,
 		"FORBIDDEN":                           40300,
 		"NOT_FOUND":                           40400,
 		"MESSAGE_NOT_FOUND":                   40401,
@@ -3646,7 +3649,7 @@ const file_internal_rocketmq5_messagingpb_messaging_proto_rawDesc = "" +
 	"\vclient_type\x18\x02 \x01(\x0e2\x1d.plaitmq.rocketmq5.ClientTypeR\n" +
 	"clientType\"S\n" +
 	"\x1eNotifyClientTerminationRequest\x121\n" +
-	"\x05group\x18\x01 \x01(\v2\x1b.plaitmq.rocketmq5.ResourceR\x05group*\xa9\a\n" +
+	"\x05group\x18\x01 \x01(\v2\x1b.plaitmq.rocketmq5.ResourceR\x05group*\xbd\a\n" +
 	"\x04Code\x12\x14\n" +
 	"\x10CODE_UNSPECIFIED\x10\x00\x12\b\n" +
 	"\x02OK\x10\xa0\x9c\x01\x12\x16\n" +
@@ -3668,7 +3671,8 @@ const file_internal_rocketmq5_messagingpb_messaging_proto_rawDesc = "" +
 	"\x18UNRECOGNIZED_CLIENT_TYPE\x10ϸ\x02\x12\x17\n" +
 	"\x11MESSAGE_CORRUPTED\x10и\x02\x12\x18\n" +
 	"\x12CLIENT_ID_REQUIRED\x10Ѹ\x02\x12\x1a\n" +
-	"\x14ILLEGAL_POLLING_TIME\x10Ҹ\x02\x12\x0f\n" +
+	"\x14ILLEGAL_POLLING_TIME\x10Ҹ\x02\x12\x12\n" +
+	"\fUNAUTHORIZED\x10\xa4\xb9\x02\x12\x0f\n" +
 	"\tFORBIDDEN\x10\xec\xba\x02\x12\x0f\n" +
 	"\tNOT_FOUND\x10л\x02\x12\x17\n" +
 	"\x11MESSAGE_NOT_FOUND\x10ѻ\x02\x12\x15\n" +

@@ -26,4 +26,7 @@ const (
 	ClientIDKey = "x-mq-client-id"
 	LanguageKey = "x-mq-language"
 	VersionKey  = "x-mq-client-version"
+
+	AuthorizationKey = "authorization"
+	DateKey          = "x-mq-date-time"
 )

@@ -126,6 +126,24 @@ describe("rocketmq-client-nodejs", { concurrency: true }, () => {
     });
   }
 
+  test("a user does what it is granted", { skip: !env.PLAITTEST_SECURED_GRPC }, async () => {
+    /** @param {string} accessSecret */
+    const secured = (accessSecret) => ({
+      endpoints: String(env.PLAITTEST_SECURED_GRPC),
+      sessionCredentials: { accessKey: "app", accessSecret },
+    });
+    const [topic, app] = ["app-node", secured(String(env.PLAITTEST_PASSWORD))];
+    const [producer, consumer] = [await newProducer(topic, app), await newSimple(topic, topic, app)];
+    await producer.send({ topic, body: Buffer.from("signed") });
+    const got = await receive(consumer, 1);
+    assert.deepEqual(texts(got), ["signed"]);
+    await consumer.ack(got[0]);
+    await assert.rejects(producer.send({ topic: "private", body: binary }), /user "app" may not/);
+
+    const stranger = await started(new Producer({ ...connection, ...secured("a wrong password") }));
+    await assert.rejects(stranger.send({ topic, body: binary }), /wrong user or password/);
+  });
+
   test("filters", async () => {
     const topic = await newTopic();
     const producer = await newProducer(topic);

@@ -31,6 +31,12 @@ _CONFIGURATION = ClientConfiguration(
 )
 
 
+def secured(password: str) -> ClientConfiguration:
+    """Configure the user app, on the node that requires a login."""
+    credentials = Credentials("app", password)
+    return ClientConfiguration(os.environ["PLAITTEST_SECURED_GRPC"], credentials, request_timeout=PATIENCE)
+
+
 def call(method: str, **request: object) -> Any:
     """Call the native API."""
     post = urllib.request.Request(
@@ -94,24 +100,25 @@ class Clients:
 
     def __init__(self, stack: ExitStack) -> None:
         self._stack = stack
+        self.configuration = _CONFIGURATION
 
     def producer(
         self, topic: str, check: Callable[[Message], int] | None = None, *, tls: bool = False
     ) -> Producer:
         checker = SimpleNamespace(check=check) if check else None
-        return self._start(Producer(_CONFIGURATION, [topic], checker, tls_enable=tls))
+        return self._start(Producer(self.configuration, [topic], checker, tls_enable=tls))
 
     def simple(
         self, group: str, topic: str, wanted: FilterExpression | None = None, *, tls: bool = False
     ) -> SimpleConsumer:
         subscription = {topic: wanted or FilterExpression()}
-        return self._start(SimpleConsumer(_CONFIGURATION, group, subscription, 5, tls_enable=tls))
+        return self._start(SimpleConsumer(self.configuration, group, subscription, 5, tls_enable=tls))
 
     def push(self, group: str, topic: str, succeeds: Callable[[Message], bool]) -> PushConsumer:
         listener = SimpleNamespace(
             consume=lambda got: ConsumeResult.SUCCESS if succeeds(got) else ConsumeResult.FAILURE
         )
-        return self._start(PushConsumer(_CONFIGURATION, group, listener, {topic: FilterExpression()}))
+        return self._start(PushConsumer(self.configuration, group, listener, {topic: FilterExpression()}))
 
     def _start(self, client: Any) -> Any:
         client.startup()

@@ -1,5 +1,6 @@
 """rocketmq-python-client."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -19,6 +20,7 @@ from sdk import (
     new_group,
     new_topic,
     receive,
+    secured,
     texts,
     until,
     until_settled,
@@ -50,6 +52,22 @@ def test_a_message_arrives_whole(clients: Clients, tls: bool) -> None:
     assert (got.delivery_attempt, got.corrupted) == (1, False)
     consumer.ack(got)
     until_settled(group)
+
+
+@pytest.mark.skipif("PLAITTEST_SECURED_GRPC" not in os.environ, reason="one layout has such a node")
+def test_a_user_does_what_it_is_granted(clients: Clients) -> None:
+    clients.configuration = secured(os.environ["PLAITTEST_PASSWORD"])
+    producer, consumer = clients.producer("app-python"), clients.simple("app-python", "app-python")
+    producer.send(message("app-python", "signed"))
+    [got] = receive(consumer, 1)
+    assert got.body == b"signed"
+    consumer.ack(got)
+    with pytest.raises(Exception, match='user "app" may not'):
+        producer.send(message("private", "refused"))
+
+    clients.configuration = secured("a wrong password")
+    with pytest.raises(Exception, match="wrong user or password"):
+        clients.producer("app-python")
 
 
 def test_filters(clients: Clients) -> None:

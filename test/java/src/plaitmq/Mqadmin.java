@@ -11,6 +11,7 @@ import java.io.PrintStream;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
+import org.apache.rocketmq.remoting.RPCHook;
 import org.apache.rocketmq.tools.command.MQAdminStartup;
 
 /** Runs mqadmin's own main method inside this JVM, which saves starting one for each command. */
@@ -29,7 +30,11 @@ final class Mqadmin {
     return attempt(Node.MAIN, format, values);
   }
 
-  static synchronized String attempt(Node node, String format, Object... values) {
+  static String attempt(Node node, String format, Object... values) {
+    return attemptAs(null, node, format, values);
+  }
+
+  static synchronized String attemptAs(RPCHook user, Node node, String format, Object... values) {
     String[] args = (format.formatted(values) + " -n " + node.nameServer()).split(" ");
     forgetCommands();
     var output = new ByteArrayOutputStream();
@@ -38,7 +43,7 @@ final class Mqadmin {
     try (var capture = new PrintStream(output, true, UTF_8)) {
       System.setOut(capture);
       System.setErr(capture);
-      MQAdminStartup.main(args);
+      MQAdminStartup.main0(args, user);
     } finally {
       System.setOut(out);
       System.setErr(err);

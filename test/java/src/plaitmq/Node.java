@@ -21,6 +21,8 @@ record Node(String nameServer, String broker, String http) {
   static final Node INQUISITIVE = named("inquisitive");
   /** Creates no topic on a send. */
   static final Node CLOSED = named("closed");
+  /** Requires a login. */
+  static final Node SECURED = named("secured");
   /** Belongs to the one test that restarts it. */
   static final Node RESTARTING = named("restarting");
 

@@ -13,6 +13,7 @@ import java.util.function.Predicate;
 import org.apache.rocketmq.client.apis.ClientConfiguration;
 import org.apache.rocketmq.client.apis.ClientException;
 import org.apache.rocketmq.client.apis.ClientServiceProvider;
+import org.apache.rocketmq.client.apis.StaticSessionCredentialsProvider;
 import org.apache.rocketmq.client.apis.consumer.ConsumeResult;
 import org.apache.rocketmq.client.apis.consumer.FilterExpression;
 import org.apache.rocketmq.client.apis.consumer.SimpleConsumer;
@@ -22,7 +23,7 @@ import org.apache.rocketmq.client.apis.producer.Producer;
 import org.apache.rocketmq.client.apis.producer.ProducerBuilder;
 
 /** Makes clients of the nodes that clients_test.go has started, and has the steps tests share. */
-record Clients(String endpoints, boolean tls) {
+record Clients(String endpoints, boolean tls, String password) {
   static final List<String> NODES = List.of(System.getenv("PLAITTEST_GRPC").split(","));
   /** Connects as the SDK does by default: with TLS, and trusting any certificate. */
   static final Clients USUAL = new Clients(NODES.get(NODES.size() - 1), true);
@@ -33,9 +34,22 @@ record Clients(String endpoints, boolean tls) {
 
   private static final ClientServiceProvider SDK = ClientServiceProvider.loadService();
 
+  Clients(String endpoints, boolean tls) {
+    this(endpoints, tls, null);
+  }
+
+  /** Makes those of the user app, on the node that requires a login. */
+  static Clients secured(String password) {
+    return new Clients(System.getenv("PLAITTEST_SECURED_GRPC"), true, password);
+  }
+
   private ClientConfiguration configuration() {
-    return ClientConfiguration.newBuilder()
-        .setEndpoints(endpoints).enableSsl(tls).setRequestTimeout(PATIENCE).build();
+    var builder = ClientConfiguration.newBuilder()
+        .setEndpoints(endpoints).enableSsl(tls).setRequestTimeout(PATIENCE);
+    if (password != null) {
+      builder.setCredentialProvider(new StaticSessionCredentialsProvider("app", password));
+    }
+    return builder.build();
   }
 
   ProducerBuilder producerBuilder(String topic) {
