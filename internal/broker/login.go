@@ -184,8 +184,7 @@ func (b *Broker) passwordOf(user *auth.User) []byte {
 		})
 		return nil
 	}
-	known.text = text
-	l.memos.Store(user.Name, &known)
+	l.memos.Store(user.Name, &memo{known.of, known.digest, text}) // not &known, which every call would then allocate
 	return text
 }
 
