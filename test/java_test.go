@@ -39,7 +39,7 @@ func TestJava(t *testing.T) {
 		for _, headers := range []string{"JSON", "ROCKETMQ"} {
 			selected := os.Getenv("PLAITTEST_JAVA_TESTS")
 			if selected == "" && headers != wholeWith[version] {
-				selected = "SendTest|PullTest"
+				selected = "SendTest|PullTest|SecuredTest"
 			}
 			t.Run(version+"/"+headers, func(t *testing.T) { runOnSingleNodes(t, classpaths[version], version, headers, selected) })
 		}
@@ -53,6 +53,8 @@ var jvmFlags = []string{"-Xmx1g", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC",
 func runOnSingleNodes(t *testing.T, classpath, version, headers, selected string) {
 	node, aged, restarting := plaittest.Start(t), plaittest.Start(t, noYoungTopics...), plaittest.Start(t)
 	inquisitive := plaittest.Start(t, "--txn-check-after", "200ms", "--txn-check-interval", "200ms", "--txn-max-checks", "1000")
+	secured := plaittest.Start(t, plaittest.SecureFlags(t)...)
+	secured.CreateUser("app", plaittest.AdminPassword, "read,write topic app*", "read group app*", "write topic DefaultCluster_REPLY_TOPIC")
 	classes := "(?=.*Test$)"
 	if selected == "" && version == "5.5.1" {
 		classes += "(?!" + toolTests + ")" // these run on a cluster instead
@@ -66,6 +68,8 @@ func runOnSingleNodes(t *testing.T, classpath, version, headers, selected string
 			"plaitmq.main":            addressesOf(node),
 			"plaitmq.inquisitive":     addressesOf(inquisitive),
 			"plaitmq.closed":          addressesOf(plaittest.Start(t, noNewTopics...)),
+			"plaitmq.secured":         addressesOf(secured),
+			"plaitmq.password":        plaittest.AdminPassword,
 			"plaitmq.aged":            addressesOf(aged),
 			"plaitmq.restarting":      addressesOf(restarting),
 		},

@@ -172,7 +172,7 @@ func TestGoClientWithCredentials(t *testing.T) {
 	defer func() { equal(t, "shutdown", p.Shutdown(), nil) }()
 	must(p.SendSync(t.Context(), primitive.NewMessage("t", []byte("signed")).WithKeys([]string{"café"})))
 	_, err := p.SendSync(t.Context(), primitive.NewMessage("other", []byte("refused")))
-	contains(t, fmt.Append(nil, err), `may not see topic "other"`)
+	contains(t, fmt.Append(nil, err), `may not write topic "other"`)
 
 	options := func(group string) []consumer.Option {
 		return []consumer.Option{

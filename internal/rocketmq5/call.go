@@ -49,6 +49,7 @@ func (s *Server) handler(m method) grpc.StreamHandler {
 		if err == nil || errors.Is(err, errBroken) {
 			return err
 		}
+		c.logRefusal(m.path, err)
 		// Every response has its status in the first field.
 		refusal := s.statusOf(err)
 		if err = c.reply(&pb.StatusResponse{Status: refusal}); m.stream != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"path"
 	"sync/atomic"
 	"time"
 
@@ -64,6 +65,7 @@ func (c *call) loginAfter(last *login) (*login, error) {
 type gate struct {
 	last     atomic.Pointer[login]
 	refusals atomic.Int32 // since the last new signature
+	warnedAt atomic.Int64 // in Unix seconds
 
 	opened <-chan struct{} // nil if no login is required
 	open   func()          // safe to repeat; also when the connection closes
@@ -96,4 +98,17 @@ func (c *conn) Read(into []byte) (int, error) {
 		return 0, net.ErrClosed
 	}
 	return c.Conn.Read(into)
+}
+
+// logRefusal logs at most one of a connection in a minute, as SDKs retry most in the background. The broker logs wrong passwords.
+func (c *call) logRefusal(method string, err error) {
+	g, now := &c.conn.gate, time.Now().Unix()
+	isUnsigned := wireCode(err) == pb.Code_UNAUTHORIZED && !errors.Is(err, broker.ErrLogin)
+	if (isUnsigned || denialIn(err) != nil) && now-g.warnedAt.Load() >= 60 {
+		c.server.complaints.Do(func() {
+			g.warnedAt.Store(now)
+			c.server.options.Logger.Warn("refused a call for want of a login or a grant; for a minute, others on this connection are only counted",
+				"remote", c.conn.remote.String(), "method", path.Base(method), "error", err)
+		})
+	}
 }

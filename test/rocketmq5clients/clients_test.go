@@ -17,6 +17,17 @@ var quickChecks = []string{
 	"--txn-check-after", "1s", "--txn-check-interval", "1s", "--txn-max-checks", "1000", "--txn-rollback-age", "0",
 }
 
+// startSecured returns the environment for a node that requires a login. Its user "app" may use the
+// topic and the group "app-LANGUAGE", and not the topic "private".
+func startSecured(t *testing.T, language string) []string {
+	const password = "the app's password"
+	node := plaittest.Start(t, append(plaittest.SecureFlags(t), quickChecks...)...)
+	node.CreateUser("app", password, "read,write topic app*", "read group app*", "write transaction app*")
+	node.CreateTopic("app-"+language, 1)
+	node.CreateTopic("private", 1)
+	return []string{"PLAITTEST_SECURED_GRPC=" + node.GRPC, "PLAITTEST_PASSWORD=" + password}
+}
+
 // TestJava leaves the nodes their own certificates, which this SDK trusts unseen.
 func TestJava(t *testing.T) {
 	t.Parallel()
@@ -26,7 +37,9 @@ func TestJava(t *testing.T) {
 	}
 	t.Run("single", func(t *testing.T) {
 		t.Parallel()
-		plaittest.RunSuite(t, junit(t, ".*Test"), plaittest.Start(t, quickChecks...))
+		command := junit(t, ".*Test")
+		command.Env = append(command.Env, startSecured(t, "java")...)
+		plaittest.RunSuite(t, command, plaittest.Start(t, quickChecks...))
 	})
 	t.Run("failover", func(t *testing.T) {
 		t.Parallel()
@@ -53,6 +66,9 @@ func TestScripts(t *testing.T) {
 				t.Parallel()
 				command.Env = append(os.Environ(), "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH="+certificate,
 					"HOME="+t.TempDir()) // for the SDK's log
+				if layout == "single" {
+					command.Env = append(command.Env, startSecured(t, language)...)
+				}
 				plaittest.RunSuite(t, command, nodes...)
 			})
 		}

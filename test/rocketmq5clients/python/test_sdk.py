@@ -55,15 +55,16 @@ def test_a_message_arrives_whole(clients: Clients, tls: bool) -> None:
 
 
 @pytest.mark.skipif("PLAITTEST_SECURED_GRPC" not in os.environ, reason="one layout has such a node")
-def test_a_user_does_what_it_is_granted(clients: Clients) -> None:
+def test_a_user_does_what_it_is_granted(clients: Clients, caplog: pytest.LogCaptureFixture) -> None:
     clients.configuration = secured(os.environ["PLAITTEST_PASSWORD"])
     producer, consumer = clients.producer("app-python"), clients.simple("app-python", "app-python")
     producer.send(message("app-python", "signed"))
     [got] = receive(consumer, 1)
     assert got.body == b"signed"
     consumer.ack(got)
-    with pytest.raises(Exception, match='user "app" may not'):
+    with pytest.raises(Exception, match="failed to fetch"):
         producer.send(message("private", "refused"))
+    assert 'user "app" may not' in caplog.text  # the SDK only logs why
 
     clients.configuration = secured("a wrong password")
     with pytest.raises(Exception, match="wrong user or password"):

@@ -104,7 +104,8 @@ class SecuredTest extends ClientTest {
 
   @Test
   void mqadminManagesUsers() throws Exception {
-    assumeTrue(System.getProperty("plaitmq.client").startsWith("5"));
+    assumeTrue(System.getProperty("plaitmq.client").startsWith("5")
+        && System.getProperty("rocketmq.serialize.type").equals("JSON"));
     var admin = user("admin", PASSWORD);
     String rule = "createAcl -c DefaultCluster -s User:guest -r Topic:visits* -a Pub -d %s";
     assertMatches("success",
