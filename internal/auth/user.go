@@ -76,17 +76,6 @@ func (u *User) ActionsIn(vhost string) Action {
 	return actions
 }
 
-// ActionsOnAny returns all that the user may do to anything of a kind.
-func (u *User) ActionsOnAny(kind Kind) Action {
-	actions := u.Actions(Resource{})
-	for _, g := range u.Grants {
-		if g.On.Kind == kind {
-			actions |= g.Actions
-		}
-	}
-	return actions
-}
-
 func (u *User) watches() bool {
 	at, found := u.find(Cluster)
 	return found && u.Grants[at].Actions&(Read|Manage) != 0

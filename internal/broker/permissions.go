@@ -37,16 +37,6 @@ func (s *Session) MayInVirtualHost(action auth.Action, vhost string) error {
 	return s.May(action, auth.Queue(vhost, auth.Any))
 }
 
-// MayOnAny is May for anything of a kind.
-func (s *Session) MayOnAny(action auth.Action, kind auth.Kind) error {
-	if s.open {
-		return nil
-	} else if user := s.stands().user; user != nil && user.ActionsOnAny(kind)&action != 0 {
-		return nil
-	}
-	return s.May(action, auth.Resource{Kind: kind, Name: auth.Any})
-}
-
 // governing says which grant decides.
 func (b *Broker) governing(action auth.Action, on auth.Resource) (auth.Action, auth.Resource) {
 	if on.Kind != auth.TopicKind {

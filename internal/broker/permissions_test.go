@@ -67,9 +67,9 @@ var (
 	needALogin = strings.Fields(`Sync LoggedIn`)
 	// harmless calls touch nothing but their arguments and the caller's own, or what another call has checked.
 	harmless = strings.Fields(`Principal Vouched Audit Audited OnDenied OnLogout LogOut MayReadMessage Client Identities PauseOf TimerAt TimerAfter
-		SignedWith AppendReceipt Settle Unsend NewBorrower Send TrySend SendAndWait`)
+		SignedWith Renew NotePull NoteFetch AppendReceipt Settle Unsend NewBorrower Send TrySend SendAndWait`)
 	// testedBelow refuse in a way of their own.
-	testedBelow = strings.Fields(`Watch WatchEverything Disk AdmitWrites`)
+	testedBelow = strings.Fields(`Watch WatchEverything Disk AdmitWrites Trace`)
 )
 
 func TestEveryCallOfASessionHasARule(t *testing.T) {
@@ -105,6 +105,11 @@ func TestEveryCallOfASessionHasARule(t *testing.T) {
 				t.Errorf("%s was woken %d times, and told %+v", who, woken, report)
 			}
 			wantDenied(t, "AdmitWrites", s.AdmitWrites(t.Context(), txn.Caller{ID: "it"}, []Queue{q}).Err())
+			if trace, err := s.Trace(t.Context(), TraceRequest{Locator: Locator(q.ID(), 0), MaxCount: 1}); !isDenied(err) {
+				if trace.Close(); len(trace.Sightings) > 0 {
+					t.Errorf("Trace shows %s %v", who, trace.Sightings)
+				}
+			}
 			borrower, source := s.NewBorrower(), Source{Topic: q.Topic, Group: g}
 			_, err := borrower.Get(t.Context(), source, true, nil)
 			wantDenied(t, "Get", err)
@@ -120,7 +125,7 @@ func samplesFor(t *testing.T, q Queue, g *catalog.Group) map[reflect.Type]reflec
 	samples := map[reflect.Type]reflect.Value{reflect.TypeFor[context.Context](): reflect.ValueOf(t.Context())}
 	for _, sample := range []any{
 		"it", q, q.Topic, g, q.ID(), Locator(q.ID(), message.HeldOffset), HoldID{Queue: q}, Position{Queue: q}, LeaseChange{Queue: q},
-		auth.Read, auth.Topic("it"), auth.ExchangeKind, Source{Topic: q.Topic, Group: g}, txn.Caller{ID: "it"},
+		auth.Read, auth.Topic("it"), Source{Topic: q.Topic, Group: g}, txn.Caller{ID: "it"},
 		ReadRequest{Queue: q}, KeyRequest{Topic: q.Topic}, LeaseRequest{Group: g, Queues: []Queue{q}}, TrimRequest{Before: []Position{{Queue: q}}},
 		DeadLetterFilter{Group: "it"}, Failure{Group: "it"}, Unwanted{Group: "it", From: Position{Queue: q}},
 		new(Leases), new(rocketmq.Sent), new(Batch),

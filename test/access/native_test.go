@@ -150,6 +150,9 @@ var nativeRows = []row{
 	native("DeadLetter/RedriveDeadLetters", deadOnes, consuming+"; manage group $", aDeadLetter).showing(`"redriven"`),
 	native("DeadLetter/DropDeadLetters", deadOnes, consuming+"; manage group $", aDeadLetter).showing(`"dropped"`),
 
+	native("Trace/Trace", `{"name": "key-of-$"}`, "read topic $", aMessage).showing(`"$"`),
+	native("Trace/Trace of a dead letter", `{"name": "key-of-$"}`, consuming, aDeadLetter).showing("%DLQ%$"),
+
 	native("Limit/SetLimit", `{"kind": "client", "name": "$", "rates": {"sendBytes": "9"}}`, "manage cluster"),
 	native("Limit/RemoveLimit", `{"kind": "client", "name": "$"}`, "manage cluster"),
 	native("Limit/ListLimits", `{}`, "read cluster", step("Limit/SetLimit", `{"kind": "client", "name": "$", "rates": {"sendBytes": "9"}}`)).showing(`"$"`),
