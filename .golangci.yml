@@ -34,6 +34,7 @@ linters:
           list-mode: lax
           files: ["**/internal/secure/**", "!$test"]
           allow:
+            - github.com/plaitmq/plaitmq/internal/advertise
             - github.com/plaitmq/plaitmq/internal/secret
             - github.com/plaitmq/plaitmq/internal/budget
             - github.com/plaitmq/plaitmq/internal/metric
@@ -206,6 +207,21 @@ linters:
             - github.com/plaitmq/plaitmq/internal/filter
             - github.com/plaitmq/plaitmq/internal/auth
           deny: *module
+        diagnose:
+          list-mode: lax
+          files: ["**/internal/diagnose/**", "!$test"]
+          allow:
+            - github.com/plaitmq/plaitmq/api
+            - github.com/plaitmq/plaitmq/internal/exchange
+            - github.com/plaitmq/plaitmq/internal/broker
+            - github.com/plaitmq/plaitmq/internal/presence
+            - github.com/plaitmq/plaitmq/internal/group
+            - github.com/plaitmq/plaitmq/internal/cluster
+            - github.com/plaitmq/plaitmq/internal/catalog
+            - github.com/plaitmq/plaitmq/internal/advertise
+            - github.com/plaitmq/plaitmq/internal/metric
+            - github.com/plaitmq/plaitmq/internal/auth
+          deny: *module
         rocketmq:
           list-mode: lax
           files: ["**/internal/rocketmq/**", "!$test"]
@@ -292,6 +308,7 @@ linters:
             - github.com/plaitmq/plaitmq/internal/format/kafka
             - github.com/plaitmq/plaitmq/internal/format/rocketmq
             - github.com/plaitmq/plaitmq/internal/format/amqp
+            - github.com/plaitmq/plaitmq/internal/diagnose
             - github.com/plaitmq/plaitmq/internal/exchange
             - github.com/plaitmq/plaitmq/internal/pipe
           deny: *module
@@ -302,6 +319,7 @@ linters:
             - github.com/plaitmq/plaitmq/internal/secure
             - github.com/plaitmq/plaitmq/internal/secret
             - github.com/plaitmq/plaitmq/internal/node
+            - github.com/plaitmq/plaitmq/internal/diagnose
             - github.com/plaitmq/plaitmq/internal/admin
             - github.com/plaitmq/plaitmq/internal/amqp
             - github.com/plaitmq/plaitmq/internal/exchange
@@ -369,6 +387,7 @@ linters:
             - github.com/plaitmq/plaitmq/internal/secure
             - github.com/plaitmq/plaitmq/internal/secret
             - github.com/plaitmq/plaitmq/internal/cli
+            - github.com/plaitmq/plaitmq/internal/advertise
             - github.com/plaitmq/plaitmq/internal/database
             - github.com/plaitmq/plaitmq/client
             - github.com/plaitmq/plaitmq/internal/backup

@@ -26,6 +26,7 @@ func describeQueue(ctx context.Context, vhost *exchange.Conn, q *exchange.QueueI
 		Name: text(q.Name), Type: q.Type, Durable: q.Durable, Exclusive: q.Exclusive, AutoDelete: q.AutoDelete,
 		ArgumentsJson: amqp.RawTable(q.Arguments).JSON(), Topic: q.Topic, Group: q.Group, CreatedAt: timestamp(q.CreatedAt.UnixMilli()),
 	}
+	described.Pause = describePause(vhost.PauseOf(q))
 	depth, err := vhost.Depth(ctx, q.Name)
 	if err != nil {
 		described.Problem = text(err.Error())

@@ -97,7 +97,7 @@ func (a *answer) read(ctx context.Context, at broker.Position, count int, wanted
 			addErr = a.add(at.Queue, stored)
 		}
 	}
-	request := broker.ReadRequest{Queue: at.Queue, Offset: at.Offset, MaxCount: count, MaxBytes: a.maxBytes - a.bytes, Filter: wanted}
+	request := broker.ReadRequest{Queue: at.Queue, Offset: at.Offset, MaxCount: count, MaxBytes: a.maxBytes - a.bytes, Filter: wanted, Via: broker.ViaNative}
 	result, err := a.call.session.Read(ctx, request, visit)
 	for err == nil && result.NeedBytes > 0 { // for a batch, and then for a message in it
 		request.MaxBytes = result.NeedBytes

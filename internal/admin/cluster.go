@@ -22,10 +22,16 @@ func (*service) GetClusterStatus(ctx context.Context, _ *pb.GetClusterStatusRequ
 }
 
 func (*service) RemoveNode(ctx context.Context, request *pb.RemoveNodeRequest) (*pb.RemoveNodeResponse, error) {
+	if request.GetPreview() {
+		return &pb.RemoveNodeResponse{}, sessionOf(ctx).CheckRemoveNode(ctx, request.GetAddress())
+	}
 	return &pb.RemoveNodeResponse{}, sessionOf(ctx).RemoveNode(ctx, request.GetAddress())
 }
 
 func (*service) DrainNode(ctx context.Context, request *pb.DrainNodeRequest) (*pb.DrainNodeResponse, error) {
+	if request.GetPreview() {
+		return &pb.DrainNodeResponse{}, sessionOf(ctx).CheckDrainNode(ctx, request.GetAddress())
+	}
 	return &pb.DrainNodeResponse{}, sessionOf(ctx).DrainNode(ctx, request.GetAddress())
 }
 

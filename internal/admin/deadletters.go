@@ -14,6 +14,7 @@ import (
 
 	pb "github.com/plaitmq/plaitmq/api/plaitmq/v1"
 	"github.com/plaitmq/plaitmq/internal/broker"
+	"github.com/plaitmq/plaitmq/internal/exchange"
 	"github.com/plaitmq/plaitmq/internal/filter"
 )
 
@@ -25,7 +26,7 @@ var reasons = []string{broker.ReasonExhausted, broker.ReasonRejected, broker.Rea
 var errClosing = fmt.Errorf("%w: the broker is shutting down, and the last few may have been handled unreported", broker.ErrOutcomeUnknown)
 
 // deadLetterFilter also pays for the pass that follows.
-func deadLetterFilter(ctx context.Context, given *pb.DeadLetterFilter) (broker.DeadLetterFilter, error) {
+func (s *service) deadLetterFilter(ctx context.Context, given *pb.DeadLetterFilter) (broker.DeadLetterFilter, error) {
 	f := broker.DeadLetterFilter{
 		Group: given.GetGroup(), Key: given.GetKey(), Reason: given.GetReason(), Topic: given.GetTopic(), MaxCount: int(given.GetLimit()),
 	}
@@ -41,8 +42,9 @@ func deadLetterFilter(ctx context.Context, given *pb.DeadLetterFilter) (broker.D
 		return f, invalid("until is before since")
 	case f.MaxCount < 0:
 		return f, invalid("the limit %d is negative", f.MaxCount)
-	case f.Reason != "" && !slices.Contains(reasons, f.Reason):
-		return f, invalid("the reason is one of %s, not %.100q", strings.Join(reasons, ", "), f.Reason)
+	}
+	if err := s.findDeadLetters(ctx, given, &f); err != nil {
+		return f, err
 	}
 	if given.GetWhere() != "" {
 		condition, err := filter.ParseSQL(given.GetWhere())
@@ -54,12 +56,38 @@ func deadLetterFilter(ctx context.Context, given *pb.DeadLetterFilter) (broker.D
 	return f, callOf(ctx).take(deadLetterBytes)
 }
 
-func (*service) ListDeadLetters(ctx context.Context, request *pb.ListDeadLettersRequest) (*pb.ListDeadLettersResponse, error) {
+// findDeadLetters completes a filter with whose they are. Those of a group that was deleted can still be listed and dropped.
+func (s *service) findDeadLetters(ctx context.Context, given *pb.DeadLetterFilter, f *broker.DeadLetterFilter) error {
+	subject, err := s.findReader(ctx, given.GetGroup(), given.GetVhost())
+	known := reasons
+	switch {
+	case err != nil && !errors.Is(err, broker.ErrNoGroup):
+		return err
+	case subject.Work != nil:
+		vhost, err := s.manage(ctx, subject.VirtualHost)
+		if err != nil {
+			return err
+		} else if f.Work, err = vhost.DeadLetters(ctx, subject.Queue.Name, given.GetFromQueue()); err != nil {
+			return err
+		}
+		known = exchange.Reasons()
+	case given.GetFromQueue() != "":
+		return invalid("only the dead letters of an AMQP queue are kept in another queue")
+	case subject.Group != nil:
+		f.Group = subject.Group.Name
+	}
+	if f.Reason != "" && !slices.Contains(known, f.Reason) {
+		return invalid("the reason is one of %s, not %.100q", strings.Join(known, ", "), f.Reason)
+	}
+	return nil
+}
+
+func (s *service) ListDeadLetters(ctx context.Context, request *pb.ListDeadLettersRequest) (*pb.ListDeadLettersResponse, error) {
 	limit, err := messageLimit(request.GetMaxSamples(), maxQueryMessages)
 	if err != nil {
 		return nil, err
 	}
-	picked, err := deadLetterFilter(ctx, request.GetFilter())
+	picked, err := s.deadLetterFilter(ctx, request.GetFilter())
 	if err != nil {
 		return nil, err
 	}
@@ -81,7 +109,7 @@ func (s *service) RedriveDeadLetters(ctx context.Context, request *pb.RedriveDea
 	if math.IsNaN(rate) || math.IsInf(rate, 0) || rate < 0 {
 		return invalid("the rate is a number of messages a second, or 0 for no limit, not %v", rate)
 	}
-	picked, err := deadLetterFilter(ctx, request.GetFilter())
+	picked, err := s.deadLetterFilter(ctx, request.GetFilter())
 	if err != nil {
 		return err
 	}
@@ -93,7 +121,7 @@ func (s *service) RedriveDeadLetters(ctx context.Context, request *pb.RedriveDea
 }
 
 func (s *service) DropDeadLetters(ctx context.Context, request *pb.DropDeadLettersRequest, stream *progressStream) error {
-	picked, err := deadLetterFilter(ctx, request.GetFilter())
+	picked, err := s.deadLetterFilter(ctx, request.GetFilter())
 	if err != nil {
 		return err
 	}

@@ -77,6 +77,9 @@ func (s *service) UpdateGroup(ctx context.Context, request *pb.UpdateGroupReques
 			StrictLast: settings.StrictLast, Paused: settings.Paused, Attributes: attributeEdit(settings),
 		})
 	}
+	if err == nil && request.GetUnban() != "" {
+		group, err = sessionOf(ctx).SetBan(ctx, group, request.GetUnban(), false)
+	}
 	if err != nil {
 		return nil, err
 	}

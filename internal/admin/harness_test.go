@@ -14,6 +14,7 @@ import (
 	pb "github.com/plaitmq/plaitmq/api/plaitmq/v1"
 	"github.com/plaitmq/plaitmq/api/plaitmq/v1/plaitmqv1connect"
 	"github.com/plaitmq/plaitmq/internal/broker/brokertest"
+	"github.com/plaitmq/plaitmq/internal/diagnose"
 	"github.com/plaitmq/plaitmq/internal/exchange"
 	"github.com/plaitmq/plaitmq/internal/presence"
 )
@@ -44,6 +45,7 @@ func newFixture(t *testing.T, changes ...func(*Options, *limits)) *fixture {
 	for _, change := range changes {
 		change(&f.Options, &bounds)
 	}
+	f.Diagnosis = diagnose.New(diagnose.Options{Broker: f.Broker, Presence: f.Presence, Routing: f.Routing, Logger: f.Logger})
 	f.server = must(start(f.Options, bounds))
 
 	transport := &http.Transport{Protocols: new(http.Protocols)}

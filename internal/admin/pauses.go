@@ -7,34 +7,34 @@ import (
 	"github.com/plaitmq/plaitmq/internal/broker"
 )
 
-func (*service) PauseGroup(ctx context.Context, request *pb.PauseGroupRequest) (*pb.PauseGroupResponse, error) {
+func (s *service) PauseGroup(ctx context.Context, request *pb.PauseGroupRequest) (*pb.PauseGroupResponse, error) {
 	length := request.GetDuration().AsDuration()
 	if request.Duration != nil && length <= 0 {
 		return nil, invalid("give a duration above zero, or none for a pause that does not lapse")
 	}
-	group, err := currentGroup(ctx, request.GetName())
+	subject, err := s.findReader(ctx, request.GetName(), request.GetVhost())
 	if err != nil {
 		return nil, err
 	}
 	session := sessionOf(ctx)
-	replaced := session.PauseOf(group)
-	pause, err := session.PauseGroup(ctx, group, broker.PauseRequest{
+	replaced := s.broker.PauseOfReader(subject.Reader)
+	pause, err := session.PauseReader(ctx, subject.Reader, broker.PauseRequest{
 		Caller: request.GetBy(), Reason: request.GetReason(), For: length, CheckOnly: request.GetPreview(),
 	})
-	return &pb.PauseGroupResponse{Pause: describePause(pause), Replaced: describePause(replaced), Applied: !request.GetPreview()}, err
+	return &pb.PauseGroupResponse{Pause: describePause(pause), Replaced: describePause(replaced), Applied: !request.GetPreview(), Kind: subject.Kind()}, err
 }
 
-func (*service) ResumeGroup(ctx context.Context, request *pb.ResumeGroupRequest) (*pb.ResumeGroupResponse, error) {
-	group, err := currentGroup(ctx, request.GetName())
+func (s *service) ResumeGroup(ctx context.Context, request *pb.ResumeGroupRequest) (*pb.ResumeGroupResponse, error) {
+	subject, err := s.findReader(ctx, request.GetName(), request.GetVhost())
 	if err != nil {
 		return nil, err
 	}
 	session := sessionOf(ctx)
-	ended := session.PauseOf(group)
+	ended := s.broker.PauseOfReader(subject.Reader)
 	if ended != nil && !request.GetPreview() {
-		err = session.ResumeGroup(ctx, group)
+		err = session.ResumeReader(ctx, subject.Reader)
 	}
-	return &pb.ResumeGroupResponse{Ended: describePause(ended), Applied: !request.GetPreview()}, err
+	return &pb.ResumeGroupResponse{Ended: describePause(ended), Applied: !request.GetPreview(), Kind: subject.Kind()}, err
 }
 
 func describePause(pause *broker.Pause) *pb.Pause {

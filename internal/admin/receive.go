@@ -149,6 +149,7 @@ func (p *poll) try(ctx context.Context, into *broker.Leases) (rest time.Duration
 	} else if err = p.beginAtTime(ctx); err != nil {
 		return 0, err
 	}
+	request.Via = broker.ViaNative
 	err = p.session.Lease(ctx, request, into)
 	return rest, err
 }

@@ -7,6 +7,7 @@ import (
 
 	pb "github.com/plaitmq/plaitmq/api/plaitmq/v1"
 	"github.com/plaitmq/plaitmq/internal/broker"
+	"github.com/plaitmq/plaitmq/internal/diagnose"
 	"github.com/plaitmq/plaitmq/internal/exchange"
 )
 
@@ -15,13 +16,8 @@ const remediesOfAKind = 2
 
 type remedyList []*pb.Remedy
 
-// add keeps a name that begins with a dash from reading as a flag.
 func (l *remedyList) add(words string, names []string, flags string, frees int64, effect string, arguments ...any) {
-	command := slices.Concat(strings.Fields(words), names, strings.Fields(flags))
-	if slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(name, "-") }) {
-		command = slices.Concat(strings.Fields(words), strings.Fields(flags), []string{"--"}, names)
-	}
-	*l = append(*l, &pb.Remedy{Command: textList(command), FreesBytes: frees, Effect: fmt.Sprintf(effect, arguments...)})
+	*l = append(*l, &pb.Remedy{Command: diagnose.Command(words, names, strings.Fields(flags)...), FreesBytes: frees, Effect: fmt.Sprintf(effect, arguments...)})
 }
 
 // remedies puts those that lose least first.

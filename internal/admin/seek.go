@@ -21,7 +21,7 @@ func (*service) ResetOffsets(ctx context.Context, request *pb.ResetOffsetsReques
 	if err != nil {
 		return nil, err
 	}
-	response := &pb.ResetOffsetsResponse{Applied: !request.GetPreview()}
+	response := &pb.ResetOffsetsResponse{Applied: !request.GetPreview(), Topic: topic.Name}
 	for _, target := range targets {
 		status, err := session.Status(ctx, target.Queue)
 		if err != nil {

@@ -60,6 +60,7 @@ func (s *service) Send(ctx context.Context, request *pb.SendRequest) (*pb.SendRe
 	}
 	queues, w := pickQueues(topic, messages), sendings.Get().(*sending)
 	defer w.release()
+	w.batch.Via = broker.ViaNative
 	w.batch.Stamp, w.batch.Redirected = stamp, func(record int, to broker.Queue) { queues[record] = to }
 	for i, given := range messages {
 		if err := w.add(session, queues[i], given, records[i]); err != nil {

@@ -24,6 +24,7 @@ import (
 	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/budget"
+	"github.com/plaitmq/plaitmq/internal/diagnose"
 	"github.com/plaitmq/plaitmq/internal/exchange"
 	"github.com/plaitmq/plaitmq/internal/pipe"
 	"github.com/plaitmq/plaitmq/internal/presence"
@@ -34,6 +35,7 @@ type Options struct {
 	Broker    *broker.Broker
 	Presence  *presence.Registry
 	Routing   *exchange.Service
+	Diagnosis *diagnose.Service
 	Logger    *slog.Logger
 	Metrics   prometheus.Gatherer
 	Listener  net.Listener // the server closes it
@@ -58,8 +60,8 @@ type Server struct {
 func Start(options Options) (*Server, error) { return start(options, defaultLimits) }
 
 func start(options Options, limits limits) (*Server, error) {
-	if options.Broker == nil || options.Presence == nil || options.Routing == nil || options.Metrics == nil || options.Listener == nil {
-		return nil, errors.New("admin: Broker, Presence, Routing, Metrics and Listener are all required")
+	if options.Broker == nil || options.Presence == nil || options.Routing == nil || options.Diagnosis == nil || options.Metrics == nil || options.Listener == nil {
+		return nil, errors.New("admin: Broker, Presence, Routing, Diagnosis, Metrics and Listener are all required")
 	}
 	options.Logger = cmp.Or(options.Logger, slog.Default())
 	s := &Server{closing: make(chan struct{}), served: make(chan error, 1), checks: openCheckDesk(options.Broker)}
@@ -104,6 +106,8 @@ func (s *Server) routes(options Options, limits limits) http.Handler {
 		started:  time.Now(),
 		closing:  s.closing,
 		checks:   s.checks,
+
+		diagnosis: options.Diagnosis,
 	}
 	settings := connect.WithHandlerOptions(
 		connect.WithReadMaxBytes(maxRequestBytes(options.Broker)),
@@ -130,6 +134,7 @@ func (s *Server) routes(options Options, limits limits) http.Handler {
 	mount(plaitmqv1connect.NewAmqpServiceHandler(api, settings))
 	mount(plaitmqv1connect.NewNodeServiceHandler(api, settings))
 	mount(plaitmqv1connect.NewDiskServiceHandler(api, settings))
+	mount(plaitmqv1connect.NewDiagnosisServiceHandler(api, settings))
 	mount(plaitmqv1connect.NewClusterServiceHandler(api, settings))
 	mount(plaitmqv1connect.NewBackupServiceHandler(api, settings))
 	mount(plaitmqv1connect.NewUserServiceHandler(api, settings))

@@ -9,6 +9,7 @@ import (
 
 	pb "github.com/plaitmq/plaitmq/api/plaitmq/v1"
 	"github.com/plaitmq/plaitmq/internal/broker"
+	"github.com/plaitmq/plaitmq/internal/diagnose"
 	"github.com/plaitmq/plaitmq/internal/exchange"
 	"github.com/plaitmq/plaitmq/internal/presence"
 )
@@ -24,6 +25,8 @@ type service struct {
 	started  time.Time
 	closing  <-chan struct{}
 	checks   *checkDesk
+
+	diagnosis *diagnose.Service
 }
 
 func (s *service) GetStatus(ctx context.Context, request *pb.GetStatusRequest) (*pb.GetStatusResponse, error) {

@@ -141,3 +141,23 @@ func (l List) For(client netip.Addr) (Entry, bool) {
 	}
 	return Entry{}, false
 }
+
+// Locate returns the host at which a client finds a listener, and the entry's port, or 0 if
+// none is mapped. anyHost stands in for a listener on every address.
+func (l List) Locate(client, bound netip.Addr, anyHost string) (host string, mappedPort int) {
+	if entry, covered := l.For(client); covered {
+		return entry.Host, entry.Port
+	} else if bound.IsUnspecified() {
+		return anyHost, 0
+	}
+	return bound.String(), 0
+}
+
+// AnyHost is for a node that listens on every address, and a client that has reached the cluster at local.
+// In a cluster every node gives the same answer, or clients would keep reconnecting.
+func AnyHost(nodeAddress string, alone bool, local netip.Addr) string {
+	if host, _, _ := net.SplitHostPort(nodeAddress); !alone && host != "" && !IsWildcard(host) {
+		return host
+	}
+	return local.String()
+}

@@ -63,7 +63,7 @@ func (ch *channel) consume(ctx context.Context, f *wire.Fields) error {
 	}
 	k.queue, k.viewer.FrameBytes = queue, c.frameBytes
 	k.handle, err = ch.borrow().Consume(ctx, queue.Source, broker.ConsumeOptions{
-		Member: tag, Prefetch: ch.prefetch, Priority: priority, NoAck: noAck, Exclusive: exclusive, Portion: k.portion,
+		Member: tag, Client: c.name, Prefetch: ch.prefetch, Priority: priority, NoAck: noAck, Exclusive: exclusive, Portion: k.portion,
 	}, k)
 	if err != nil {
 		k.queue = nil // it was never a consumer of it

@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -93,8 +92,8 @@ type Delivery struct {
 func (b *Borrower) Get(ctx context.Context, source Source, noAck bool, visit func(d *Delivery, left int64)) (found bool, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, leaderPatience)
 	defer cancel()
-	if err := cmp.Or(b.session.maySource(auth.Read, source), b.session.MayRead(source.Group)); err != nil {
-		return false, err
+	if err := b.session.maySource(auth.Read, source); err != nil || b.session.b.PauseOfReader(source.reader()) != nil {
+		return false, err // none for a pause, as that would close the client's channel
 	}
 	id := source.rules(0).LedgerID
 	b.mu.Lock()

@@ -102,6 +102,7 @@ type Broker struct {
 	history         history
 	deliveries      deliveries
 	tracer          tracer
+	latencies       latencies
 	bytesOnTheirWay atomic.Int64 // to shards
 	refusedForSpace atomic.Uint64
 
@@ -119,6 +120,7 @@ func New(c *cluster.Cluster, opts Options) *Broker {
 	b.cleaner = newCleaner(b)
 	b.commits.init()
 	b.meters.init()
+	b.latencies.init()
 	b.lending.memoryOpen, b.lending.complaints.Interval = make(chan struct{}), 10*time.Second
 	ctx, stop := context.WithCancel(context.Background())
 	b.stop = stop

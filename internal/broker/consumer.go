@@ -25,9 +25,9 @@ type Sink interface {
 
 // ConsumeOptions describe a consumer.
 type ConsumeOptions struct {
-	// Member is what traces call it.
-	Member   string
-	Prefetch int // the most loans at once; 0 is MaxLoans
+	// Member is what traces call it, and Client what rate limits do.
+	Member, Client string
+	Prefetch       int // the most loans at once; 0 is MaxLoans
 	// Consumers of a lower priority get messages only while this one can take none.
 	Priority int
 	// NoAck settles each message once it is flushed.

@@ -25,6 +25,8 @@ const (
 
 // DeadLetterFilter picks among a group's dead letters. Fields that are zero pick all.
 type DeadLetterFilter struct {
+	// Work, if set, takes the place of Group.
+	Work         *WorkLetters
 	Group        string
 	FromMs, ToMs int64  // of when it became one
 	Key          string // or the producer's id
@@ -45,7 +47,8 @@ type DeadLetter struct {
 	Topic, Reason      string
 	Tries              int
 
-	sent rocketmq.Sent
+	sent   rocketmq.Sent   // of a group's
+	stored *message.Stored // of a work queue's
 }
 
 func (d *DeadLetter) place() message.Place {
@@ -55,7 +58,7 @@ func (d *DeadLetter) place() message.Place {
 // DeadLetters visits those that match, queue by queue, until visit returns an error.
 func (s *Session) DeadLetters(ctx context.Context, filter DeadLetterFilter, visit func(*DeadLetter) error) error {
 	filter.reader = s
-	if err := s.May(auth.Read, auth.Group(filter.Group)); err != nil {
+	if err := s.May(auth.Read, filter.owner()); err != nil {
 		return err
 	}
 	s = s.Vouched()
@@ -72,7 +75,7 @@ func (s *Session) DeadLetters(ctx context.Context, filter DeadLetterFilter, visi
 // sent twice: one that another run took first is reported with ErrSettled.
 func (s *Session) Redrive(ctx context.Context, filter DeadLetterFilter, perSecond float64, report func(*DeadLetter, error) error) error {
 	filter.reader = s
-	if err := s.mayEndDeadLetters("redrive begun", filter.Group); err != nil {
+	if err := s.mayEndDeadLetters("redrive begun", filter.owner()); err != nil {
 		return err
 	}
 	s = s.Vouched()
@@ -81,7 +84,10 @@ func (s *Session) Redrive(ctx context.Context, filter DeadLetterFilter, perSecon
 		step = int(min(max(perSecond/20, 1), deadLetterPage))
 		limiter = rate.NewLimiter(rate.Limit(perSecond), step)
 	}
-	s.logChange("redrive begun", "group", filter.Group)
+	s.logChange("redrive begun", filter.subject()...)
+	if filter.Work != nil {
+		return s.redriveWork(ctx, filter, step, limiter, report)
+	}
 	return s.eachDeadLetterPage(ctx, filter, func(page []DeadLetter) error {
 		target, err := s.redriveTarget(ctx, filter.Group, page[0].Queue)
 		for letters := range slices.Chunk(page, step) {
@@ -97,11 +103,11 @@ func (s *Session) Redrive(ctx context.Context, filter DeadLetterFilter, perSecon
 }
 
 // mayEndDeadLetters wants Read too, as the caller is told of each.
-func (s *Session) mayEndDeadLetters(what, group string) error {
-	if err := s.mayChange(what, auth.Manage, auth.Group(group)); err != nil {
+func (s *Session) mayEndDeadLetters(what string, owner auth.Resource) error {
+	if err := s.mayChange(what, auth.Manage, owner); err != nil {
 		return err
 	}
-	return s.mayChange(what, auth.Read, auth.Group(group))
+	return s.mayChange(what, auth.Read, owner)
 }
 
 func (s *Session) redriveTarget(ctx context.Context, group string, from Queue) (Queue, error) {
@@ -151,11 +157,14 @@ func (s *Session) redrive(ctx context.Context, letters []DeadLetter, target Queu
 // DropDeadLetters gives dead letters up, so that retention can take them.
 func (s *Session) DropDeadLetters(ctx context.Context, filter DeadLetterFilter, report func(*DeadLetter, error) error) error {
 	filter.reader = s
-	if err := s.mayEndDeadLetters("dropping of dead letters begun", filter.Group); err != nil {
+	if err := s.mayEndDeadLetters("dropping of dead letters begun", filter.owner()); err != nil {
 		return err
 	}
 	s = s.Vouched()
-	s.logChange("dropping of dead letters begun", "group", filter.Group)
+	s.logChange("dropping of dead letters begun", filter.subject()...)
+	if filter.Work != nil {
+		return s.dropWorkLetters(ctx, filter, report)
+	}
 	return s.eachDeadLetterPage(ctx, filter, func(page []DeadLetter) error {
 		items := make([]*shardpb.Settle_Item, len(page))
 		for i := range page {
@@ -176,6 +185,9 @@ func (s *Session) DropDeadLetters(ctx context.Context, filter DeadLetterFilter, 
 // eachDeadLetterPage ends where the queues did when it began, so that a message which
 // fails again meanwhile is not taken a second time. A page is of one queue, and not empty.
 func (s *Session) eachDeadLetterPage(ctx context.Context, filter DeadLetterFilter, handle func([]DeadLetter) error) error {
+	if filter.Work != nil {
+		return s.eachWorkLetterPage(ctx, filter, handle)
+	}
 	topic, err := s.Topic(catalog.DeadLetterPrefix + filter.Group)
 	if errors.Is(err, ErrNoTopic) {
 		_, err = s.Group(filter.Group)
@@ -189,7 +201,7 @@ func (s *Session) eachDeadLetterPage(ctx context.Context, filter DeadLetterFilte
 			return err
 		}
 	}
-	left := cmp.Or(filter.MaxCount, math.MaxInt)
+	left := filter.limit()
 	for number, unread := range ranges {
 		for unread.Start < unread.End && left > 0 {
 			if err := filter.reader.MayOnTopic(auth.Read, topic); err != nil { // a redrive can take hours
@@ -274,13 +286,33 @@ func (f *DeadLetterFilter) appendMatch(b *Broker, page []DeadLetter, found *Foun
 		Queue: found.In, Offset: found.Offset, StoredAtMs: found.StoredAtMs, Tries: int(sent.ReconsumeTimes), sent: sent,
 		Topic: string(sent.Properties.Get(rocketmq.PropertyRetryTopic)), Reason: string(sent.Properties.Get(ReasonHeader)),
 	}
-	if f.Topic != "" && f.Topic != d.Topic || f.Reason != "" && f.Reason != d.Reason ||
-		f.Key != "" && !hasKey(&found.Stored, string(message.FromText([]byte(f.Key)))) {
-		return page, nil
-	}
-	if m := decodeAnyhow(&found.Stored); f.Where == nil || f.Where(&m) {
-		d.Sample = sampleOfMessage(m)
+	if f.matches(&d, &found.Stored) {
 		page = append(page, d)
 	}
 	return page, nil
 }
+
+// matches leaves the times to its caller, and gives a letter that matches its sample.
+func (f *DeadLetterFilter) matches(d *DeadLetter, stored *message.Stored) bool {
+	if f.Topic != "" && f.Topic != d.Topic || f.Reason != "" && f.Reason != d.Reason ||
+		f.Key != "" && !hasKey(stored, string(message.FromText([]byte(f.Key)))) {
+		return false
+	}
+	m := decodeAnyhow(stored)
+	if f.Where != nil && !f.Where(&m) {
+		return false
+	}
+	d.Sample = sampleOfMessage(m)
+	return true
+}
+
+func (f *DeadLetterFilter) limit() int { return cmp.Or(f.MaxCount, math.MaxInt) }
+
+func (f *DeadLetterFilter) owner() auth.Resource {
+	if f.Work != nil {
+		return auth.Topic(f.Work.Of.Name)
+	}
+	return auth.Group(f.Group)
+}
+
+func (f *DeadLetterFilter) subject() []any { return []any{f.owner().Kind.String(), f.owner().Name} }

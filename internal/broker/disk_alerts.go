@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/plaitmq/plaitmq/internal/metric"
 )
 
 const (
@@ -68,7 +70,9 @@ func (alertCollector) Describe(out chan<- *prometheus.Desc) {
 func (c alertCollector) Collect(out chan<- prometheus.Metric) {
 	alerts := c.b.Alerts()
 	out <- prometheus.MustNewConstMetric(alertsDesc, prometheus.GaugeValue, float64(len(alerts)))
+	var pinned []metric.Series
 	for _, a := range alerts {
-		out <- prometheus.MustNewConstMetric(pinnedDesc, prometheus.GaugeValue, float64(a.Bytes), a.Group)
+		pinned = append(pinned, metric.Series{Labels: []string{a.Group}, Value: float64(a.Bytes)})
 	}
+	metric.Largest(out, pinnedDesc, 1, pinned, metric.Sum)
 }

@@ -1,11 +1,9 @@
 package broker
 
 import (
-	"strings"
-
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/plaitmq/plaitmq/internal/catalog"
+	"github.com/plaitmq/plaitmq/internal/metric"
 	"github.com/plaitmq/plaitmq/internal/shard"
 )
 
@@ -42,15 +40,17 @@ var (
 	halvesDesc = prometheus.NewDesc("plaitmq_half_undecided", "Half messages that are being checked, in those shards.", nil, nil)
 	parkedDesc = prometheus.NewDesc("plaitmq_half_parked", "Half messages that outlasted their checks, in those shards. Alert on any.", nil, nil)
 	deadDesc   = prometheus.NewDesc("plaitmq_dead_letters_pending", "Dead letters that are neither redriven nor dropped, in those shards.", nil, nil)
+
+	groupDeadDesc = prometheus.NewDesc("plaitmq_group_dead_letters", "A group's dead letters that are neither redriven nor dropped, in the shards that this node leads.", []string{"group"}, nil)
 )
 
 type pendingCollector struct{ b *Broker }
 
 func (c pendingCollector) Describe(out chan<- *prometheus.Desc) { prometheus.DescribeByCollect(c, out) }
 
-func (c pendingCollector) Collect(out chan<- prometheus.Metric) {
-	var sum shard.HoldCounts
-	for _, in := range c.b.cluster.Shards() {
+// LedHolds counts the holds in the shards that this node leads, by state.
+func (b *Broker) LedHolds() (sum shard.HoldCounts) {
+	for _, in := range b.cluster.Shards() {
 		if local := in.Local(); local != nil && in.Leadership().Here {
 			for _, counts := range local.HoldCounts() {
 				for state, count := range counts {
@@ -59,19 +59,18 @@ func (c pendingCollector) Collect(out chan<- prometheus.Metric) {
 			}
 		}
 	}
-	for desc, value := range map[*prometheus.Desc]int64{timersDesc: sum[Timed], halvesDesc: sum[Undecided], parkedDesc: sum[Parked], deadDesc: c.deadLetters()} {
-		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value))
-	}
+	return sum
 }
 
-func (c pendingCollector) deadLetters() (count int64) {
-	for _, topic := range c.b.catalog.Topics() {
-		for number := 0; strings.HasPrefix(topic.Name, catalog.DeadLetterPrefix) && number < len(topic.Queues); number++ {
-			q := Queue{topic, number}
-			if local := c.b.shardOf(q).Local(); local != nil && c.b.Leads(q) {
-				count += local.Unsettled(q.ID())
-			}
-		}
+func (c pendingCollector) Collect(out chan<- prometheus.Metric) {
+	sum := c.b.LedHolds()
+	var dead int64
+	var byGroup []metric.Series
+	for group, count := range c.b.PendingDeadLetters() {
+		dead, byGroup = dead+count, append(byGroup, metric.Series{Labels: []string{group}, Value: float64(count)})
 	}
-	return count
+	metric.Largest(out, groupDeadDesc, 1, byGroup, metric.Sum)
+	for desc, value := range map[*prometheus.Desc]int64{timersDesc: sum[Timed], halvesDesc: sum[Undecided], parkedDesc: sum[Parked], deadDesc: dead} {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value))
+	}
 }

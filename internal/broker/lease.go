@@ -33,6 +33,7 @@ type LeaseRequest struct {
 	Group *catalog.Group
 	// Member is what traces call the consumer.
 	Member string
+	Via    Via
 	// Queues may be of any topics and shards. One answer comes from one shard.
 	Queues []Queue
 	From   From // where the group begins in a queue in which it has no cursor

@@ -223,6 +223,7 @@ func (l *leasing) log(ctx context.Context, share *leaseShare, settles, lends []*
 	if ctx.Err() != nil || len(kept) == 0 {
 		into.reset()
 	}
+	l.noteDelivered()
 	for rest := into.Messages; len(rest) > 0; {
 		count := slices.IndexFunc(rest, func(m Leased) bool { return m.In.Topic != rest[0].In.Topic })
 		if count < 0 {

@@ -49,6 +49,7 @@ type link struct {
 func (c *Consumer) newLink(q Queue, rules shard.Rules) *link {
 	l := &link{c: c, queue: q, in: c.b.session.b.shardOf(q), stoppedCh: make(chan struct{}), claim: shard.Claim{
 		Rules: rules, Holder: rand.Uint64(), Consumes: !c.gets, Exclusive: c.opts.Exclusive, Priority: c.opts.Priority, SinceNs: c.sinceNs,
+		Who: shard.Who{Name: c.opts.Member, Client: c.opts.Client, Remote: c.b.session.principal.Remote},
 	}}
 	l.ctx, l.cancel = context.WithCancelCause(c.b.ctx)
 	return l

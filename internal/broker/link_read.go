@@ -51,7 +51,7 @@ func (l *link) deliver(ctx context.Context, offer shard.Offer) {
 	if r.grants = offer.Grants; r.link == nil {
 		r.link, r.visit = l, r.deliver
 	}
-	for g := l.c.source.Group; g != nil && session.PauseOf(session.KnownGroup(g.Name)) != nil && !l.c.muted.Load(); {
+	for session.b.PauseOfReader(l.c.source.reader()) != nil && !l.c.muted.Load() {
 		if !pause(ctx, linkPause) {
 			break
 		}
@@ -150,6 +150,9 @@ func (r *loanReader) advance(to int64) {
 func (r *loanReader) deliver(m *message.Stored) {
 	r.passOver(m.Offset)
 	grant, size := r.grants[0], m.Size()
+	if len(r.sent) == 0 {
+		r.link.c.b.session.b.noteDelivered(ViaAMQP, m.StoredAtMs)
+	}
 	r.advance(m.Offset + 1)
 	if last := len(r.sent) - 1; last >= 0 && r.sent[last].End == m.Offset {
 		r.sent[last].End++

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/plaitmq/plaitmq/internal/metric"
 )
 
 const lossLogInterval = time.Minute
@@ -69,7 +71,9 @@ func (c lossCollector) Collect(out chan<- prometheus.Metric) {
 			}
 		}
 	}
+	var lost []metric.Series
 	for key, sum := range sums {
-		out <- prometheus.MustNewConstMetric(lostDesc, prometheus.GaugeValue, float64(sum), key.group, key.topic)
+		lost = append(lost, metric.Series{Labels: []string{key.group, key.topic}, Value: float64(sum)})
 	}
+	metric.Largest(out, lostDesc, 2, lost, metric.Sum)
 }

@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"github.com/plaitmq/plaitmq/internal/auth"
+	"github.com/plaitmq/plaitmq/internal/catalog/catalogpb"
 	"github.com/plaitmq/plaitmq/internal/cluster"
 )
 
@@ -12,6 +13,9 @@ import (
 type (
 	// ClusterStatus describes the nodes and the Raft groups.
 	ClusterStatus = cluster.Status
+	// NodeStatus and GroupStatus are its parts.
+	NodeStatus  = cluster.NodeStatus
+	GroupStatus = cluster.GroupStatus
 	// Lane says which node clients should use for some of the queues.
 	Lane = cluster.Lane
 	// Node is a member of the cluster.
@@ -57,6 +61,23 @@ func (s *Session) DrainNode(ctx context.Context, address string) error {
 		return err
 	}
 	return s.Audited(s.b.cluster.DrainNode(ctx, address), "node is being drained", "node", address)
+}
+
+// CheckRemoveNode returns why RemoveNode would be refused now.
+func (s *Session) CheckRemoveNode(ctx context.Context, address string) error {
+	return s.checkNodeState(ctx, address, catalogpb.Node_REMOVING)
+}
+
+// CheckDrainNode returns why DrainNode would be refused now.
+func (s *Session) CheckDrainNode(ctx context.Context, address string) error {
+	return s.checkNodeState(ctx, address, catalogpb.Node_DRAINING)
+}
+
+func (s *Session) checkNodeState(ctx context.Context, address string, state catalogpb.Node_State) error {
+	if err := s.May(auth.Manage, auth.Cluster); err != nil {
+		return err
+	}
+	return s.b.cluster.CheckState(ctx, address, state)
 }
 
 // ResumeNode undoes a drain, or a removal that has not finished.

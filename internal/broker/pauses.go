@@ -67,18 +67,24 @@ type PauseRequest struct {
 	CheckOnly bool
 }
 
+func (r PauseRequest) check() error {
+	switch {
+	case len(r.Reason) > maxReasonBytes || !utf8.ValidString(r.Reason):
+		return fmt.Errorf("%w reason: give up to %d bytes of text", ErrInvalid, maxReasonBytes)
+	case len(r.Caller) > maxCallerBytes || !utf8.ValidString(r.Caller):
+		return fmt.Errorf("%w name of the caller: give up to %d bytes of text", ErrInvalid, maxCallerBytes)
+	case r.For < 0 || r.For > MaxDelay:
+		return fmt.Errorf("%w length of a pause: give up to %d days, or none for one that does not lapse", ErrInvalid, MaxDelay/(24*time.Hour))
+	}
+	return nil
+}
+
 // PauseGroup stops delivery to a group's members. It replaces an earlier pause.
 func (s *Session) PauseGroup(ctx context.Context, g *catalog.Group, request PauseRequest) (*Pause, error) {
 	if err := s.mayChange("group paused", auth.Manage, auth.Group(g.Name)); err != nil {
 		return nil, err
-	}
-	switch {
-	case len(request.Reason) > maxReasonBytes || !utf8.ValidString(request.Reason):
-		return nil, fmt.Errorf("%w reason: give up to %d bytes of text", ErrInvalid, maxReasonBytes)
-	case len(request.Caller) > maxCallerBytes || !utf8.ValidString(request.Caller):
-		return nil, fmt.Errorf("%w name of the caller: give up to %d bytes of text", ErrInvalid, maxCallerBytes)
-	case request.For < 0 || request.For > MaxDelay:
-		return nil, fmt.Errorf("%w length of a pause: give up to %d days, or none for one that does not lapse", ErrInvalid, MaxDelay/(24*time.Hour))
+	} else if err := request.check(); err != nil {
+		return nil, err
 	}
 	pause := s.newPause(request)
 	if request.CheckOnly {

@@ -28,6 +28,8 @@ type ReadRequest struct {
 	Filter filter.Filter
 	// StopAt, unless nil, ends the read before a message that it wants and Filter does not.
 	StopAt filter.Filter
+	// Via is set where the read is for a consumer.
+	Via Via
 
 	isolation shard.Isolation
 	only      []Bounds // see shard.Read
@@ -82,6 +84,8 @@ type reading struct {
 	count, bytes int
 	needBytes    int
 	candidate    candidate
+
+	firstStoredAtMs int64
 	// ended is set once a message was left for the next read, and stopped if StopAt wants it.
 	ended, stopped bool
 }
@@ -112,7 +116,9 @@ func (b *Broker) readMessages(ctx context.Context, request ReadRequest, visit fu
 	if err == nil && request.isFiltered() {
 		result = r.search(ctx, b, result)
 	}
-	b.countOut(r.count, r.bytes)
+	if b.countOut(r.count, r.bytes); r.count > 0 {
+		b.noteDelivered(request.Via, r.firstStoredAtMs)
+	}
 	result.NeedBytes, result.Stopped = max(result.NeedBytes, r.needBytes), r.stopped
 	r.reader.Close()
 	if r.request, r.visit, r.candidate = (ReadRequest{}), nil, (candidate{}); r.HeldBytes() <= maxPooledReadBytes {
@@ -208,7 +214,9 @@ func (r *reading) offer(m *message.Stored) bool {
 		}
 		return false
 	}
-	r.visit(m)
+	if r.visit(m); r.count == 0 {
+		r.firstStoredAtMs = m.StoredAtMs
+	}
 	r.count, r.bytes = r.count+1, r.bytes+size
 	return true
 }
@@ -277,6 +285,7 @@ func (s *Session) ReadRecords(ctx context.Context, q Queue, offset int64, maxByt
 		bytes += len(into.read.Records[i].Payload)
 	}
 	s.b.countOut(int(result.Next-offset), bytes)
+	s.b.noteDelivered(ViaKafka, into.read.Records[0].StoredAtMs)
 	return into.read.Records, result, nil
 }
 

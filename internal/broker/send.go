@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
@@ -32,6 +33,8 @@ type Batch struct {
 	isCopy   bool           // of messages that were accepted once
 	sharing  uint64         // goes up with each new record
 
+	// Via is for the metrics, and outlasts a Send.
+	Via Via
 	// Stamp, if it has a number, is set before the first Add. All records must then be for one topic.
 	Stamp Stamp
 
@@ -190,11 +193,13 @@ func (s *Session) TrySend(b *Batch, done func(offsets []int64, err error)) error
 		return err
 	}
 	defer b.Rewind(Mark{})
+	via, began := b.Via, time.Now()
 	counted := func(offsets []int64, err error) {
 		broker.bytesOnTheirWay.Add(-int64(bytes))
 		if err == nil {
 			broker.messagesIn.Add(messages)
 			broker.bytesIn.Add(bytes)
+			broker.latencies.noteSent(via, began)
 		}
 		done(offsets, err)
 	}

@@ -49,7 +49,7 @@ func (s *Session) SetAside(ctx context.Context, u Unwanted) (count int, _ error)
 			page, err = s.withoutSettled(ctx, u.Group, q, page)
 		}
 		if err == nil && len(page) > 0 {
-			err, count = s.setAside(ctx, u.Group, page), count+len(page)
+			err, count = s.setAside(ctx, u.Group, ReasonUnsubscribed, page), count+len(page)
 		}
 		if err == nil && max(result.Next, result.Start) == request.Offset {
 			err = fmt.Errorf("%w: a transaction is open at offset %d", ErrUnavailable, request.Offset)
@@ -80,7 +80,7 @@ func (s *Session) withoutSettled(ctx context.Context, group string, q Queue, pag
 	return open, nil
 }
 
-func (s *Session) setAside(ctx context.Context, group string, page []Found) error {
+func (s *Session) setAside(ctx context.Context, group, reason string, page []Found) error {
 	topic, err := s.GroupTopic(ctx, catalog.DeadLetterPrefix, group)
 	if err != nil {
 		return err
@@ -89,7 +89,7 @@ func (s *Session) setAside(ctx context.Context, group string, page []Found) erro
 	var record message.Record
 	for i := range page {
 		found := &page[i]
-		if err := s.b.fillDeadLetter(&record, &found.Stored, found.In.Topic, group, ReasonUnsubscribed, 0); err != nil {
+		if err := s.b.fillDeadLetter(&record, &found.Stored, found.In.Topic, group, reason, 0); err != nil {
 			return err
 		}
 		once := shard.Conditions{ID: shard.HashID(fmt.Append(nil, found.Queue, found.Offset)), WindowMs: setAsideWindow.Milliseconds()}

@@ -55,7 +55,7 @@ func (b *Broker) Collectors() []prometheus.Collector {
 		metric.Counter("plaitmq_bytes_out_total", "Bytes of messages read.", b.bytesOut.Load),
 		metric.Counter("plaitmq_messages_expired_total", "Messages that retention removed.", b.expiredMessages.Load),
 		metric.Counter("plaitmq_messages_deleted_unread_total", "Messages deleted on request or by a topic's own limit, counted for each group that had not read them.", b.deletedUnread.Load),
-		usageCollector{b}, lossCollector{b}, alertCollector{b},
+		usageCollector{b}, lossCollector{b}, alertCollector{b}, b.latencies.sends, b.latencies.deliveries,
 	)
 }
 

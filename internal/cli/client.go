@@ -42,6 +42,7 @@ type client struct {
 	limits       plaitmqv1connect.LimitServiceClient
 	amqp         plaitmqv1connect.AmqpServiceClient
 	users        plaitmqv1connect.UserServiceClient
+	diagnosis    plaitmqv1connect.DiagnosisServiceClient
 
 	peer peer
 }
@@ -94,6 +95,7 @@ func (p *program) newClient(base *url.URL) client {
 		traces:       plaitmqv1connect.NewTraceServiceClient(transport, base.String(), options),
 		transactions: plaitmqv1connect.NewTransactionServiceClient(transport, base.String(), options),
 		deadLetters:  plaitmqv1connect.NewDeadLetterServiceClient(transport, base.String(), options),
+		diagnosis:    plaitmqv1connect.NewDiagnosisServiceClient(transport, base.String(), options),
 		limits:       plaitmqv1connect.NewLimitServiceClient(transport, base.String(), options),
 		amqp:         plaitmqv1connect.NewAmqpServiceClient(transport, base.String(), options),
 		users:        plaitmqv1connect.NewUserServiceClient(transport, base.String(), options),

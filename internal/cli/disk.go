@@ -52,14 +52,7 @@ func (p *program) showDisk(report *pb.GetDiskResponse) {
 	if len(report.GetRemedies()) > 0 {
 		p.printf("\nREMEDIES\n")
 	}
-	for _, remedy := range report.GetRemedies() {
-		frees := ""
-		if remedy.GetFreesBytes() > 0 {
-			frees = "frees " + roughSize(remedy.GetFreesBytes()) + "; "
-		}
-		p.sentence("%s", p.shellCommand(remedy.GetCommand()))
-		p.sentence("    %s%s", frees, remedy.GetEffect())
-	}
+	p.showRemedies("", report.GetRemedies())
 }
 
 func (p *program) showVolumes(nodes []*pb.NodeDisk) {

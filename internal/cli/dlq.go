@@ -20,7 +20,8 @@ const previewSamples = 10
 type progressStream = connect.ServerStreamForClient[pb.DeadLetterProgress]
 
 func (p *program) dlqCommand() *cobra.Command {
-	return parent("dlq", "List, redrive and drop a group's dead letters", p.listDeadLettersCommand(), p.redriveCommand(), p.dropCommand())
+	return parent("dlq", "List, redrive and drop the dead letters of a group or an AMQP queue",
+		p.listDeadLettersCommand(), p.redriveCommand(), p.dropCommand(), p.addDeadLetterCommand())
 }
 
 // deadLetterFlags adds the flags of a filter, and returns what reads them.
@@ -30,8 +31,11 @@ func deadLetterFlags(command *cobra.Command) func(group string) (*pb.DeadLetterF
 	flags.Var(&since, "since", "only those that became dead letters at or after this time")
 	flags.Var(&until, "until", "only those that became dead letters at or before this time")
 	flags.StringVarP(&filter.Key, "key", "k", "", "only those with this `KEY` or producer's message id")
-	flags.Var(config.Choice(&filter.Reason, "retries-exhausted", "rejected", "unsubscribed"), "reason",
-		"only those that failed every try, that a consumer rejected, or whose filter the group gave up")
+	flags.Var(config.Choice(&filter.Reason, "retries-exhausted", "rejected", "unsubscribed", "expired", "maxlen", "delivery_limit"), "reason",
+		"only those that failed every try, that a consumer rejected, or whose filter the group gave up; the last three are AMQP's")
+	flags.StringVar(&filter.FromQueue, "from", "", "the `QUEUE` that holds an AMQP queue's dead letters, where its bindings lead to several")
+	vhost := vhostFlag(command)
+	command.Long = cmp.Or(command.Long, command.Short+".") + "\n\n" + readerNames
 	flags.StringVar(&filter.Topic, "topic", "", "only those that were first sent to `TOPIC`")
 	flags.StringVar(&filter.Where, "where", "", "only those whose properties meet an SQL92 `CONDITION`")
 	flags.Int32Var(&filter.Limit, "limit", 0, "only the first `N` that match")
@@ -39,14 +43,14 @@ func deadLetterFlags(command *cobra.Command) func(group string) (*pb.DeadLetterF
 		if flags.Changed("limit") && filter.Limit < 1 {
 			return nil, usagef("flag --limit: give 1 or more, not %d", filter.Limit)
 		}
-		filter.Group, filter.Since, filter.Until = group, since.time, until.time
-		return filter, noEmptyFlags(command, "key", "topic", "where")
+		filter.Group, filter.Vhost, filter.Since, filter.Until = group, *vhost, since.time, until.time
+		return filter, noEmptyFlags(command, "key", "topic", "where", "vhost", "from")
 	}
 }
 
 func (p *program) listDeadLettersCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "list GROUP", Short: "Count a group's dead letters, and show the first", Args: arguments(1, 1),
+		Use: "list NAME", Short: "Count dead letters, and show the first", Args: arguments(1, 1),
 		Example: `  plaitmq dlq list billing --since 2h --where "region = 'eu'"`,
 	}
 	readFilter, limit := deadLetterFlags(command), countFlag(command, "samples")
@@ -81,9 +85,9 @@ func (p *program) listDeadLetters(ctx context.Context, filter *pb.DeadLetterFilt
 
 func (p *program) redriveCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "redrive GROUP", Short: "Give dead letters to their group again", Args: arguments(1, 1),
-		Long: `Give dead letters to their group again, and to no other, with all their tries. It prints
-an outcome for each. An interrupt stops it, and running it again sends nothing twice.`,
+		Use: "redrive NAME", Short: "Give dead letters to their group or queue again", Args: arguments(1, 1),
+		Long: `Give dead letters to their group or queue again, and to no other, with all their tries.
+It prints an outcome for each. An interrupt stops it, and running it again sends nothing twice.`,
 		Example: "  plaitmq dlq redrive billing --since 2h --preview\n  plaitmq dlq redrive billing --since 2h --rate 50 --yes",
 	}
 	rate := command.Flags().Float64("rate", 0, "send at most `N` messages a second")
@@ -101,7 +105,7 @@ an outcome for each. An interrupt stops it, and running it again sends nothing t
 
 func (p *program) dropCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "drop GROUP", Short: "Give up dead letters for good, so that retention can take them", Args: arguments(1, 1),
+		Use: "drop NAME", Short: "Give up dead letters for good, so that retention can take them", Args: arguments(1, 1),
 		Example: "  plaitmq dlq drop billing --until 30d --yes",
 	}
 	change := p.deadLetterChange(command)

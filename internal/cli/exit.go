@@ -40,7 +40,7 @@ var exitCodes = [...]struct {
 	exitExists:      {"The topic, group or user already exists.", []connect.Code{connect.CodeAlreadyExists}},
 	exitRefused:     {"Refused: not logged in, not permitted, paused, already delivered or decided, declared otherwise before, too large, over a rate limit, the disk or a queue is full, or unsafe for the cluster.", []connect.Code{connect.CodeUnauthenticated, connect.CodePermissionDenied, connect.CodeResourceExhausted, connect.CodeFailedPrecondition}},
 	exitUnknown:     {"The outcome is unknown: the change may have been made.", []connect.Code{connect.CodeUnknown, connect.CodeDeadlineExceeded}},
-	exitUnhealthy:   {meaning: "The cluster is not healthy, or a move has begun whose end cannot be confirmed."},
+	exitUnhealthy:   {meaning: "The cluster is not healthy, a reader is stalled, or a move has begun whose end cannot be confirmed."},
 	exitPartial:     {meaning: "Only a part of the change was made; the output says which."},
 }
 

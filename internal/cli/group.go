@@ -162,8 +162,9 @@ func (p *program) createGroupCommand() *cobra.Command {
 func (p *program) updateGroupCommand() *cobra.Command {
 	command := &cobra.Command{Use: "update GROUP", Aliases: []string{"set"}, Short: "Change the given settings of a group", Args: arguments(1, 1)}
 	settings := groupFlags(command)
+	unban := command.Flags().String("unban", "", "let it read `TOPIC` again, after one of RocketMQ's tools has banned that")
 	command.RunE = func(command *cobra.Command, args []string) error {
-		response, err := p.groups.UpdateGroup(command.Context(), &pb.UpdateGroupRequest{Name: args[0], Settings: settings()})
+		response, err := p.groups.UpdateGroup(command.Context(), &pb.UpdateGroupRequest{Name: args[0], Settings: settings(), Unban: *unban})
 		if err != nil {
 			return err
 		}

@@ -63,6 +63,7 @@ func (p *program) rootCommand() *cobra.Command {
 		p.traceCommand(), p.timerCommand(), p.txnCommand(), p.dlqCommand(), p.limitCommand(), p.nodeCommand(), p.clusterCommand(),
 		p.vhostCommand(), p.exchangeCommand(), p.queueCommand(), p.bindingCommand(), p.importCommand(),
 		p.userCommand(), p.tokenCommand(), p.whoAmICommand(), p.auditCommand(),
+		p.whyCommand(), p.doctorCommand(),
 	} {
 		root.AddCommand(p.asClient(command))
 	}

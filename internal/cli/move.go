@@ -31,6 +31,8 @@ type move struct {
 	state  string
 	node   *pb.Node
 	status *pb.GetClusterStatusResponse // the latest
+	// successor is the address of the node that takes its place, if one was named.
+	successor string
 
 	// Once all is in place, goals has the entry that each group's replicas must reach.
 	// Under load the groups seldom agree all at one moment, so each need do so only once.
@@ -41,7 +43,7 @@ type move struct {
 func newMove(before *pb.GetClusterStatusResponse, address, state string) *move {
 	m := &move{state: state, status: before, node: &pb.Node{Address: address}, goals: map[string]uint64{}, confirmed: map[string]bool{}}
 	for _, node := range before.GetNodes() {
-		if host, _, _ := net.SplitHostPort(node.GetAddress()); address == node.GetAddress() || address == host {
+		if isAt(node, address) {
 			m.node = node // the last, as the broker takes a successor at the same address
 		}
 	}
@@ -140,8 +142,11 @@ func (p *program) followMove(ctx context.Context, m *move) error {
 
 func (p *program) showMoved(m *move) {
 	p.show(m.status, func() {
-		done := map[string]string{removing: "removed", draining: "drained"}[m.state]
-		p.printf("%s %s; the replicas agree, and the cluster can take %s\n", done, escape(m.node.GetAddress()), failures(m.status.GetTolerates()))
+		done := map[string]string{removing: "removed", draining: "drained"}[m.state] + " " + m.node.GetAddress()
+		if m.successor != "" {
+			done = "replaced " + m.node.GetAddress() + " with " + m.successor
+		}
+		p.sentence("%s; the replicas agree, and the cluster can take %s", done, failures(m.status.GetTolerates()))
 	})
 }
 

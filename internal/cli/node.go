@@ -26,12 +26,13 @@ may be left out.`,
 	}
 	return parent("node", "Manage the cluster's nodes",
 		&cobra.Command{Use: "list", Short: "List the nodes", Args: arguments(0, 0), RunE: p.listNodes},
-		p.asMove(remove, removing, func(ctx context.Context, address string) (proto.Message, error) {
-			return p.cluster.RemoveNode(ctx, &pb.RemoveNodeRequest{Address: address})
+		p.asMove(remove, removing, func(ctx context.Context, address string, preview bool) (proto.Message, error) {
+			return p.cluster.RemoveNode(ctx, &pb.RemoveNodeRequest{Address: address, Preview: preview})
 		}),
-		p.asMove(drain, draining, func(ctx context.Context, address string) (proto.Message, error) {
-			return p.cluster.DrainNode(ctx, &pb.DrainNodeRequest{Address: address})
+		p.asMove(drain, draining, func(ctx context.Context, address string, preview bool) (proto.Message, error) {
+			return p.cluster.DrainNode(ctx, &pb.DrainNodeRequest{Address: address, Preview: preview})
 		}),
+		p.replaceNodeCommand(),
 		&cobra.Command{Use: "resume ADDR", Short: "Undo a drain, or a removal that has not finished", Args: arguments(1, 1), RunE: p.resumeNode},
 	)
 }
@@ -56,8 +57,9 @@ func (p *program) listNodes(command *cobra.Command, _ []string) error {
 }
 
 // asMove makes command begin to put a node in a state, and follow what that moves.
-func (p *program) asMove(command *cobra.Command, state string, begin func(context.Context, string) (proto.Message, error)) *cobra.Command {
+func (p *program) asMove(command *cobra.Command, state string, begin func(context.Context, string, bool) (proto.Message, error)) *cobra.Command {
 	command.Args = arguments(1, 1)
+	agreed := askPreview(command)
 	noWait := command.Flags().Bool("no-wait", false, "return at once, without following the move until the replicas agree")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		ctx := command.Context()
@@ -66,9 +68,12 @@ func (p *program) asMove(command *cobra.Command, state string, begin func(contex
 		if err != nil {
 			return err
 		}
-		response, err := begin(ctx, args[0])
+		response, err := begin(ctx, args[0], !agreed.given())
 		if err != nil {
 			return err
+		} else if !agreed.given() {
+			p.previewMove(newMove(before, args[0], state))
+			return p.conclude(agreed)
 		}
 		if *noWait {
 			p.show(response, func() { p.printf("%s %s; see `plaitmq cluster status`\n", state, escape(args[0])) })

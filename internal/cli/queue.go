@@ -13,12 +13,12 @@ func (p *program) queueCommand() *cobra.Command {
 	return parent("queue", "Manage AMQP's queues", p.inVirtualHost(
 		p.listQueuesCommand(),
 		&cobra.Command{Use: "get QUEUE", Aliases: []string{"show"}, Short: "Show a queue, its topic and its bindings", Args: arguments(1, 1), RunE: p.getQueue},
-		p.createQueueCommand(), p.purgeQueueCommand(), p.deleteQueueCommand(),
+		p.createQueueCommand(), p.purgeQueueCommand(), p.deleteQueueCommand(), p.pauseQueueCommand(), p.resumeQueueCommand(),
 	)...)
 }
 
 func queueFeatures(q *pb.AmqpQueue) []string {
-	return features(map[string]bool{"transient": !q.GetDurable(), "auto-delete": q.GetAutoDelete(), "exclusive": q.GetExclusive()})
+	return features(map[string]bool{"transient": !q.GetDurable(), "auto-delete": q.GetAutoDelete(), "exclusive": q.GetExclusive(), "paused": q.Pause != nil})
 }
 
 func (p *program) listQueuesCommand() *cobra.Command {
@@ -65,6 +65,9 @@ func (p *program) getQueue(command *cobra.Command, args []string) error {
 		p.details(nil, row("queue", q.GetName()), row("type", q.GetType()), row("features", queueFeatures(q)),
 			row("ready", q.Ready), row("unacked", q.Unacked), row("dead letters waiting", q.Dying), row("consumers", q.Consumers),
 			row("topic", q.GetTopic()), row("group", q.GetGroup()), row("arguments", argumentsCell(q.GetArgumentsJson())), row("created", q.GetCreatedAt()))
+		if q.Pause != nil {
+			p.sentence("it is %s", describePause(q.GetPause()))
+		}
 	})
 	p.noteUncounted(q)
 	return p.addBindings(command.Context(), &pb.ListBindingsRequest{Vhost: p.vhost, Queue: args[0]})

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"slices"
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -42,5 +43,34 @@ func (c *Cluster) Collectors() []prometheus.Collector {
 		metric.Gauge("plaitmq_cluster_groups_leaderless", "Raft groups without a leader.", groups(func(g GroupStatus) bool { return g.Leader == "" })),
 		metric.Gauge("plaitmq_cluster_groups_unsettled", "Raft groups with a replica that is down, catching up or moving.",
 			groups(func(g GroupStatus) bool { return !g.Settled })),
+		metric.Gauge("plaitmq_cluster_groups_diverged", "Raft groups whose replicas differ at one checkpoint. Alert on any.",
+			groups(func(g GroupStatus) bool { return g.Diverged })),
+		metric.Gauge("plaitmq_cluster_failures_tolerated", "How many more nodes can fail without stopping a Raft group; -1 if one is stopped.", func() int {
+			return slices.MinFunc(c.Status().Groups, func(a, b GroupStatus) int { return a.Tolerates - b.Tolerates }).Tolerates
+		}),
+		metric.Gauge("plaitmq_cluster_behind_entries", "The most log entries by which a replica on this node is behind another of its Raft group.", c.MostBehind),
+		metric.Gauge("plaitmq_cluster_clock_offset_seconds", "The largest difference between this node's clock and another's.", func() (most float64) {
+			for _, node := range c.Status().Nodes {
+				most = max(most, node.ClockOffset.Abs().Seconds())
+			}
+			return most
+		}),
 	}
+}
+
+// Damage counts, since this node started, the times that it found some and its repairs.
+func (c *Cluster) Damage() (found, repairs uint64) {
+	return c.counters.damageFound.Load(), c.counters.repairs.Load()
+}
+
+// MostBehind is in log entries, over this node's replicas. It compares with what the others said
+// a moment ago, so a replica that keeps up reads 0 under any load.
+func (c *Cluster) MostBehind() (most uint64) {
+	for group, member := range c.members() {
+		own := member.Position().Applied
+		for _, view := range c.views(group) {
+			most = max(most, max(view.Applied, own)-own)
+		}
+	}
+	return most
 }

@@ -34,18 +34,28 @@ func (c *Cluster) ResumeNode(ctx context.Context, address string) error {
 
 var errLeaderless = errors.New("has no leader, so its members cannot be changed; bring its nodes back first")
 
+// CheckState returns why a node could not be put in a state now.
+func (c *Cluster) CheckState(ctx context.Context, address string, state catalogpb.Node_State) error {
+	if err := c.Sync(ctx); err != nil {
+		return err
+	}
+	return c.putInState(proto.CloneOf(c.catalog.Layout()), address, state)
+}
+
+func (c *Cluster) putInState(layout *catalogpb.Layout, address string, state catalogpb.Node_State) error {
+	node, err := nodeAt(layout, address)
+	if err != nil {
+		return err
+	}
+	if node.State = state; state == catalogpb.Node_ACTIVE {
+		return nil
+	}
+	return c.checkWithout(proto.CloneOf(layout), node)
+}
+
 // setState waits out an election or a hand-over.
 func (c *Cluster) setState(ctx context.Context, address string, state catalogpb.Node_State) error {
-	edit := func(layout *catalogpb.Layout) error {
-		node, err := nodeAt(layout, address)
-		if err != nil {
-			return err
-		}
-		if node.State = state; state == catalogpb.Node_ACTIVE {
-			return nil
-		}
-		return c.checkWithout(proto.CloneOf(layout), node)
-	}
+	edit := func(layout *catalogpb.Layout) error { return c.putInState(layout, address, state) }
 	for deadline := time.Now().Add(2 * hold); ; {
 		if err := c.changeLayout(ctx, edit); !errors.Is(err, errLeaderless) || time.Now().After(deadline) || !c.sleep(pingInterval/4, nil) {
 			return err

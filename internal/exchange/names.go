@@ -16,6 +16,7 @@ const (
 	DefaultVirtualHost = catalog.DefaultVirtualHost
 
 	reservedPrefix = "amq."
+	parkedSuffix   = ".parked"
 	// maxTopicName is the most that RocketMQ's clients send to.
 	maxTopicName = 127
 )
@@ -62,8 +63,7 @@ func shortened(name string, limit int, mark string) string {
 
 // parkedName is where a queue's messages go after their last delivery, if nothing else takes them.
 func parkedName(queue string) string {
-	const suffix = ".parked"
-	return shortened(queue, amqp.MaxShortBytes-len(suffix), ".") + suffix
+	return shortened(queue, amqp.MaxShortBytes-len(parkedSuffix), ".") + parkedSuffix
 }
 
 // privatePrefix begins the name of an exclusive queue that the server has named.

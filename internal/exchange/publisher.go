@@ -201,6 +201,9 @@ func (p *Publisher) send() error {
 	if messages == 0 {
 		return nil
 	}
+	if !p.isCopy {
+		p.batch.Via = broker.ViaAMQP
+	}
 	f, owners := p.inFlight(), p.owners
 	f.addPart()
 	err := p.c.session.TrySend(&p.batch, func(offsets []int64, err error) {

@@ -251,6 +251,7 @@ func TestANewCoordinatorCarriesOn(t *testing.T) {
 		a, b := w.classic("a", ""), w.classic("b", "")
 		settle(t, a, b)
 		before, deposed := w.describe(), w.group()
+		before.EpochAtMs = 0 // only the coordinator that saw it knows
 		w.failOver()
 		is(t, deposed.Commit(t.Context(), a.who(), func() func() {
 			t.Error("a deposed coordinator committed")

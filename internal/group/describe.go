@@ -1,6 +1,9 @@
 package group
 
-import "context"
+import (
+	"context"
+	"time"
+)
 
 // State is where a group stands, under Kafka's names.
 type State string
@@ -20,6 +23,8 @@ type Description struct {
 	// A group that is neither of these is a classic one.
 	Incremental, Share bool
 	Epoch              int32
+	// EpochAtMs is when that began, if this coordinator saw it.
+	EpochAtMs int64
 	// Protocol is the assignor in an incremental group.
 	ProtocolType, Protocol string
 	Members                []Member
@@ -57,11 +62,15 @@ func (g *Group) Describe(ctx context.Context) (Description, error) {
 			}
 			d.Members = append(d.Members, described)
 		}
-		d.State = g.state()
+		if d.State = g.state(); !g.epochAt.IsZero() {
+			d.EpochAtMs = g.epochAt.UnixMilli()
+		}
 		return nil
 	})
 	return d, err
 }
+
+func (g *Group) nextEpoch() { g.epoch, g.epochAt = g.epoch+1, time.Now() }
 
 func (g *Group) state() State {
 	switch {

@@ -37,6 +37,7 @@ type Group struct {
 	changedMembers map[string]struct{}
 	lastWrite      chan struct{} // closed once everything so far is stored
 	readingChanged bool
+	epochAt        time.Time // when this coordinator last raised the epoch
 
 	commits sync.WaitGroup // those not yet answered; added to and waited for only in the turn
 }

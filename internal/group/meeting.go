@@ -91,7 +91,7 @@ func (g *Group) meetIfAllCame() {
 	if leader := g.members[g.leader]; leader == nil || leader.join == nil {
 		g.leader = members[slices.IndexFunc(members, func(m *member) bool { return m.join != nil })].id
 	}
-	g.epoch++
+	g.nextEpoch()
 	g.phase, g.protocol, g.headerChanged = syncing, g.electProtocol(members), true
 	dueAt := now.Add(g.longestRebalanceTimeout())
 	for _, m := range members {

@@ -184,7 +184,7 @@ func (g *Group) remove(m *member) {
 func (g *Group) regroup(reason string) {
 	switch {
 	case len(g.members) == 0:
-		g.epoch++
+		g.nextEpoch()
 		g.phase, g.protocol, g.leader, g.topics = settled, "", "", nil
 		g.keepMatches(nil)
 		g.headerChanged, g.readingChanged = true, true

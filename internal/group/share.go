@@ -114,7 +114,7 @@ func (g *Group) becomeShare() {
 func (g *Group) reshare(reason string) {
 	_, topics := g.survey()
 	g.readingChanged = g.readingChanged || !maps.Equal(topics, g.topics)
-	g.epoch++
+	g.nextEpoch()
 	g.topics, g.protocol, g.headerChanged = topics, shareAssignor, true
 	g.noteRebalance(reason)
 }

@@ -94,7 +94,7 @@ func (g *Group) retarget(reason string) {
 	audiences, topics := g.survey()
 	g.noteRecreated(topics)
 	g.readingChanged = g.readingChanged || !maps.Equal(topics, g.topics)
-	g.epoch++
+	g.nextEpoch()
 	g.topics, g.paused, g.protocol, g.headerChanged = topics, g.pausedNow(), g.electAssignor(), true
 	var shares map[*member][]Partition
 	if !g.paused {

@@ -1,8 +1,8 @@
 package kafka
 
 import (
+	"cmp"
 	"encoding/base64"
-	"net"
 	"net/netip"
 
 	"github.com/plaitmq/plaitmq/internal/advertise"
@@ -31,18 +31,8 @@ func (c *conn) addressOf(node broker.Node, alone bool) (address, bool) {
 		advertised, _ = advertise.Parse(node.Endpoints[AdvertiseEndpoint]) // that node has checked it
 	}
 	bound, err := netip.ParseAddrPort(listener)
-	at := address{int32(node.Number), bound.Addr().String(), int32(bound.Port())}
-	if entry, ok := advertised.For(c.remote.Addr()); ok {
-		if at.host = entry.Host; entry.Port != 0 {
-			at.port = int32(entry.Port)
-		}
-	} else if bound.Addr().IsUnspecified() {
-		// In a cluster every node gives the same answer, or clients would keep reconnecting.
-		if at.host, _, _ = net.SplitHostPort(node.Address); alone || at.host == "" || advertise.IsWildcard(at.host) {
-			at.host = c.local.String()
-		}
-	}
-	return at, err == nil
+	host, mapped := advertised.Locate(c.remote.Addr(), bound.Addr(), advertise.AnyHost(node.Address, alone, c.local))
+	return address{int32(node.Number), host, int32(cmp.Or(mapped, int(bound.Port())))}, err == nil
 }
 
 // nodeView is the cluster as one client is told of it.

@@ -243,7 +243,7 @@ func (p *production) send() {
 		return
 	}
 	reply, parts, admission := p.reply, p.parts, p.admit()
-	p.parts = nil
+	p.parts, p.batch.Via = nil, broker.ViaKafka
 	reply.waiting.Add(1)
 	p.conn.session.Send(&p.batch, func(offsets []int64, err error) {
 		for i, part := range parts {

@@ -228,6 +228,7 @@ func (f *shareFetch) lease(ctx context.Context, wait time.Duration) bool {
 	}
 	bounded, cancel := context.WithTimeout(ctx, wait+c.server.limits.request)
 	defer cancel()
+	request.Via = broker.ViaKafka
 	err := c.session.Lease(bounded, request, &f.leases)
 	if count := len(f.leases.Messages); count > 0 {
 		f.held, f.lentAt = f.held+count, time.Now()

@@ -16,7 +16,11 @@ var update = flag.Bool("update", false, "rewrite docs/metrics.md")
 const metricsIntroduction = `# Metrics
 
 Each node serves these at ` + "`/metrics`" + ` on its HTTP port, beside the usual ones of a Go process. They are about that
-node, and count from its start. ` + "`go test ./internal/node -update`" + ` makes this page.
+node, and count from its start. [On call](on-call.md#alerts-and-a-dashboard) has alert rules and a dashboard.
+` + "`go test ./internal/node -update`" + ` makes this page.
+
+A metric that is labelled by group, topic or queue names only the 100 largest. One more series, whose labels are empty, has the
+sum of the rest, or for an age their maximum. Each shard is counted by its leader, so add a group's series up over the nodes.
 
 | Name | Type | Labels | Meaning |
 |---|---|---|---|
@@ -35,6 +39,7 @@ func TestTheMetricsPageIsCurrent(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	t.Run("AlertsAndDashboardNameOnlyWhatIsServed", func(t *testing.T) { checkMonitoring(t, families) })
 	var page strings.Builder
 	page.WriteString(metricsIntroduction)
 	for _, family := range families {

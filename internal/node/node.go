@@ -24,6 +24,7 @@ import (
 	"github.com/plaitmq/plaitmq/internal/presence"
 	"github.com/plaitmq/plaitmq/internal/rocketmq"
 	"github.com/plaitmq/plaitmq/internal/rocketmq5"
+	"github.com/plaitmq/plaitmq/internal/secure"
 )
 
 // leaveTimeout bounds the handing over of leadership at a planned stop.
@@ -48,6 +49,7 @@ type Node struct {
 	metrics  *prometheus.Registry
 	cluster  *cluster.Cluster
 	ports    ports
+	gate     *secure.Gate
 	memory   *disk.Memory
 	key      clusterKey
 
@@ -148,7 +150,7 @@ func (n *Node) serve(ctx context.Context, b *broker.Broker, version string) erro
 	n.metrics.MustRegister(routing.Collectors()...)
 	api, err := admin.Start(admin.Options{
 		Broker: b, Presence: present, Routing: routing, Logger: n.logger, Metrics: n.metrics, Listener: n.ports.http,
-		Hosts: n.hosts(), Profiling: n.settings.Profiling, Version: version,
+		Hosts: n.hosts(), Profiling: n.settings.Profiling, Version: version, Diagnosis: n.newDiagnosis(b, present, routing, version),
 	})
 	if err != nil {
 		return err

@@ -20,7 +20,7 @@ import (
 func (n *Node) openGate() (*secure.Gate, error) {
 	options := secure.Options{
 		Logger: n.logger, Plain: secure.PlainForAll, CertificateFile: n.settings.TLSCertificate, KeyFile: n.settings.TLSKey,
-		Key: n.key.Key, Hosts: append(n.hosts(), "localhost", "127.0.0.1", "::1"),
+		Key: n.key.Key, Hosts: append(n.hosts(), "localhost", "127.0.0.1", "::1"), NoTLS: n.settings.TLS == config.TLSOff,
 	}
 	if n.settings.TLS == config.TLSRequired {
 		options.Plain = secure.PlainForNobody
@@ -77,17 +77,15 @@ func (n *Node) securePorts() error {
 			return err
 		}
 	}
-	if n.settings.TLS == config.TLSOff {
-		return nil
-	}
-	p.nameServer = gate.Listen(p.nameServer, secure.Port{Name: "rocketmq-nameserver"})
+	n.gate = gate
+	p.nameServer = gate.Listen(p.nameServer, n.probed("rocketmq-nameserver", secure.Port{Name: "rocketmq-nameserver"}))
 	for lane := range p.lanes {
-		p.lanes[lane] = gate.Listen(p.lanes[lane], secure.Port{Name: rocketmq.LaneEndpoint(0)})
+		p.lanes[lane] = gate.Listen(p.lanes[lane], n.probed(rocketmq.LaneEndpoint(lane), secure.Port{Name: rocketmq.LaneEndpoint(0)}))
 	}
-	p.grpc = gate.Listen(p.grpc, secure.Port{Name: rocketmq5.Endpoint, Protocols: []string{"h2"}})
-	p.kafka = gate.Listen(p.kafka, secure.Port{Name: kafka.Endpoint})
-	p.amqp = gate.Listen(p.amqp, secure.Port{Name: "amqp"})
-	p.http = gate.Listen(p.http, admin.SecurePort)
+	p.grpc = gate.Listen(p.grpc, n.probed(rocketmq5.Endpoint, secure.Port{Name: rocketmq5.Endpoint, Protocols: []string{"h2"}}))
+	p.kafka = gate.Listen(p.kafka, n.probed(kafka.Endpoint, secure.Port{Name: kafka.Endpoint}))
+	p.amqp = gate.Listen(p.amqp, n.probed("amqp", secure.Port{Name: "amqp"}))
+	p.http = gate.Listen(p.http, n.probed(admin.Endpoint, admin.SecurePort))
 	return nil
 }
 

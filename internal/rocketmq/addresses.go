@@ -70,16 +70,10 @@ func publishedSite(node broker.Lane, l lane) (*site, error) {
 // locate returns where a client finds a lane. anyHost stands in for a listener on
 // every address.
 func (s *site) locate(l lane, client netip.Addr, anyHost string) (host string, port int) {
-	host, port = s.lanes[l].Addr().String(), int(s.lanes[l].Port())
-	if entry, ok := s.advertised.For(client); ok {
-		if entry.Port != 0 {
-			port = entry.Port + advertise.LaneOffsets[l]
-		}
-		return entry.Host, port
-	} else if s.lanes[l].Addr().IsUnspecified() {
-		return anyHost, port
+	if host, port = s.advertised.Locate(client, s.lanes[l].Addr(), anyHost); port != 0 {
+		return host, port + advertise.LaneOffsets[l]
 	}
-	return host, port
+	return host, int(s.lanes[l].Port())
 }
 
 // storeHost is a lane's address in records and message ids, for a client that reached
@@ -104,11 +98,7 @@ func (c *conn) laneAddress(l lane, lanes []broker.Lane) (string, error) {
 			return "", err
 		}
 	}
-	anyHost, _, _ := net.SplitHostPort(node.Address)
-	if node.Self && len(lanes) == 1 || anyHost == "" || advertise.IsWildcard(anyHost) {
-		anyHost = c.local.String()
-	}
-	host, port := at.locate(l, c.remote.Addr(), anyHost)
+	host, port := at.locate(l, c.remote.Addr(), advertise.AnyHost(node.Address, node.Self && len(lanes) == 1, c.local))
 	return net.JoinHostPort(host, strconv.Itoa(port)), nil
 }
 

@@ -213,6 +213,7 @@ func (p *pop) try(ctx context.Context, into *broker.Leases) error {
 	if r.Token, r.Wait = newToken(), time.Until(p.deadline); p.wantedByOthers() != nil {
 		r.Wait = min(r.Wait, recheckInterval)
 	}
+	r.Via = broker.ViaRocketMQ
 	return c.session.Lease(ctx, *r, into)
 }
 

@@ -94,6 +94,7 @@ func (r *pullReply) release() {
 func (r *pullReply) read(ctx context.Context, p *pull, wantedByOthers filter.Filter, mayWait bool) error {
 	request := broker.ReadRequest{
 		Queue: p.queue, Offset: p.offset, MaxCount: p.maxCount, MaxBytes: p.maxBytes, Filter: p.filter, StopAt: wantedByOthers,
+		Via: broker.ViaRocketMQ,
 	}
 	r.conn.limitPull(p, &request)
 	for {

@@ -86,6 +86,7 @@ func (c *conn) flushSends() {
 	} else {
 		c.work.Add(1)
 		c.roundsInFlight.Add(1)
+		scratch.batch.Via = broker.ViaRocketMQ
 		c.session.Send(&scratch.batch, r.done)
 	}
 	scratch.record.Body, scratch.record.ID = nil, nil // these may lie in a large frame

@@ -149,6 +149,7 @@ func (p *poll) await() error {
 	defer p.server.metrics.receiving.Dec()
 	for into := &p.leases; ; {
 		request := p.request
+		request.Via = broker.ViaRocketMQ5
 		var err error
 		p.refresh(&request)
 		if request.Wait = time.Until(p.deadline); request.MaxCount > 0 {

@@ -77,6 +77,7 @@ func (c *call) send(request []byte) error {
 		s.recycle(len(request) + c.inflated)
 		return err
 	}
+	s.batch.Via = broker.ViaRocketMQ5
 	c.session.Send(&s.batch, s.finish)
 	select {
 	case <-s.done:

@@ -1,5 +1,5 @@
 // Package secure owns TLS: the node's certificate, telling TLS from plain text on one port, and
-// the proof between nodes that they have the cluster key. It may import secret, budget and metric.
+// the proof between nodes that they have the cluster key. It may import secret, advertise, budget and metric.
 //
 // A plain connection leaves this package as the *net.TCPConn that it was, and costs nothing after its first byte.
 package secure
@@ -38,6 +38,8 @@ func (p Plain) allows(remote net.Addr) bool {
 type Options struct {
 	Logger *slog.Logger
 	Plain  Plain
+	// NoTLS leaves a client's handshake to its protocol, which refuses it. It needs PlainForAll.
+	NoTLS bool
 	// CertificateFile and KeyFile are PEM, and are watched for changes.
 	CertificateFile, KeyFile string
 	// Without those, the Authority of Key issues a certificate for Hosts.
@@ -111,6 +113,8 @@ type Port struct {
 	Protocols []string
 	// Refusal is written to a client that may not do without TLS.
 	Refusal string
+	// Identity, unless nil, is what the port answers a probe with; see package advertise.
+	Identity func() string
 }
 
 // Listen returns a listener whose connections are each a *Conn, or the *net.TCPConn of a client that
@@ -124,8 +128,19 @@ func (g *Gate) Listen(sockets net.Listener, port Port) net.Listener {
 			tls.TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256, tls.TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384, tls.TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256,
 		},
 	})
+	if g.options.NoTLS {
+		l.config = nil
+	}
 	l.plain, l.handshakes, l.advice = g.options.Plain, g.handshakes, "turn on TLS in the client, or start this node with --tls optional"
 	return l
+}
+
+// Plain says who may do without TLS.
+func (g *Gate) Plain() Plain { return g.options.Plain }
+
+// Certificate says when the one that clients are shown expires, and whether newer files are unusable.
+func (g *Gate) Certificate() (expires time.Time, stale bool) {
+	return g.certificate.current.Load().Leaf.NotAfter, g.certificate.failing.Load()
 }
 
 // Collectors returns the metrics.

@@ -14,6 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/time/rate"
 
+	"github.com/plaitmq/plaitmq/internal/advertise"
 	"github.com/plaitmq/plaitmq/internal/budget"
 )
 
@@ -118,7 +119,9 @@ func (l *listener) admit(socket net.Conn) net.Conn {
 	// A client that connects ahead of need is left to its protocol's own patience.
 	switch silent := errors.Is(err, os.ErrDeadlineExceeded); {
 	case err != nil && !silent:
-	case first == handshakeRecord:
+	case first == advertise.ProbeMark && l.port.Identity != nil:
+		_ = hurried(ctx, l.arrivals, socket, func() error { return advertise.AnswerProbe(socket, l.port.Identity()) }) // the prober sees any failure
+	case first == handshakeRecord && l.config != nil:
 		return l.secure(ctx, socket)
 	case l.plain.allows(socket.RemoteAddr()):
 		l.unsecured.Inc()

@@ -61,7 +61,10 @@ func (s *state) changeReader(group, queue uint64) *reader {
 	id := readerID{message.GroupID(group), message.QueueID(queue)}
 	s.changedReaders[id] = struct{}{}
 	s.touch(s.queues[id.queue])
-	return s.ensureReader(id)
+	r := s.ensureReader(id)
+	r.pace.catchUp(r)
+	r.pace.changedAtMs = s.clockMs
+	return r
 }
 
 func (s *state) ensureReader(id readerID) *reader {

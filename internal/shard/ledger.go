@@ -47,6 +47,9 @@ type ledger struct {
 	lastTicket int64
 	marks      *shardpb.LeaseMarks // replaced, never changed
 	desk       *desk               // nil unless this replica leads, and has been asked
+
+	pace      pace
+	movedAtMs int64 // when floor last did; like pace, it is not stored
 }
 
 type attempt struct {
@@ -176,6 +179,9 @@ func (s *state) dropLending(id message.QueueID, q *queue) {
 // settleRun ends some messages for good.
 func (s *state) settleRun(l *ledger, q *queue, run Bounds) {
 	l.desk.settled(run)
+	if l.pace.add(run.End-run.Start, s.clockMs); run.has(l.floor) {
+		l.movedAtMs = s.clockMs
+	}
 	acked := l.forgetAttempts(run)
 	l.open.Remove(run)
 	l.doomed.Remove(run)

@@ -20,7 +20,7 @@ var queryTypes = func() map[string]reflect.Type {
 		&ReleaseLocks{}, &AwaitEnd{}, &BornSince{}, &Flush{}, &Seal{}, &GroupRecords{}, &GroupSummaries{}, &CommittedOffsets{},
 		&GetHolds{}, &ListHolds{}, &FirstUnsettled{}, &SpentHolds{},
 		&TransactionalIDs{}, &QueueProducers{}, &Cleanable{}, &Depth{}, &Reserve{}, &Purge{}, &Pick{}, &AwaitReady{}, &AreSettled{},
-		&FindClues{}, &Inspect{}, &Standings{},
+		&FindClues{}, &Inspect{}, &Standings{}, &Situations{},
 	} {
 		types[QueryName(q)] = reflect.TypeOf(q).Elem()
 	}

@@ -17,6 +17,7 @@ type Claim struct {
 	// Consumes is false for one that only asks now and then.
 	Consumes, Exclusive bool
 	Priority            int
+	Who                 Who
 	// SinceNs orders consumers by age, also for the next leader.
 	SinceNs int64
 	// Again says that the holder was seated before, and Held what it got then and has not settled.

@@ -94,6 +94,7 @@ type reader struct {
 	lockOwner      string
 	lockGeneration uint64
 	lockRenewedAt  time.Time // by this node's monotonic clock; not replicated
+	pace           cursorPace
 }
 
 // Cursor is the next offset that a group will read.

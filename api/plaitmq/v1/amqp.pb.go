@@ -220,7 +220,9 @@ type AmqpQueue struct {
 	Unacked   *int64 `protobuf:"varint,11,opt,name=unacked,proto3,oneof" json:"unacked,omitempty"`
 	Consumers *int64 `protobuf:"varint,12,opt,name=consumers,proto3,oneof" json:"consumers,omitempty"`
 	// Dead letters that have yet to be moved on.
-	Dying         *int64 `protobuf:"varint,14,opt,name=dying,proto3,oneof" json:"dying,omitempty"`
+	Dying *int64 `protobuf:"varint,14,opt,name=dying,proto3,oneof" json:"dying,omitempty"`
+	// Set while it is paused.
+	Pause         *Pause `protobuf:"bytes,15,opt,name=pause,proto3" json:"pause,omitempty"`
 	Problem       string `protobuf:"bytes,13,opt,name=problem,proto3" json:"problem,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -345,6 +347,13 @@ func (x *AmqpQueue) GetDying() int64 {
 		return *x.Dying
 	}
 	return 0
+}
+
+func (x *AmqpQueue) GetPause() *Pause {
+	if x != nil {
+		return x.Pause
+	}
+	return nil
 }
 
 func (x *AmqpQueue) GetProblem() string {
@@ -1754,7 +1763,7 @@ var File_plaitmq_v1_amqp_proto protoreflect.FileDescriptor
 const file_plaitmq_v1_amqp_proto_rawDesc = "" +
 	"\n" +
 	"\x15plaitmq/v1/amqp.proto\x12\n" +
-	"plaitmq.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"s\n" +
+	"plaitmq.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16plaitmq/v1/group.proto\"s\n" +
 	"\vVirtualHost\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
 	"\texchanges\x18\x02 \x01(\x05R\texchanges\x12\x16\n" +
@@ -1770,7 +1779,7 @@ const file_plaitmq_v1_amqp_proto_rawDesc = "" +
 	"\x0earguments_json\x18\x06 \x01(\tR\rargumentsJson\x12\x19\n" +
 	"\bbuilt_in\x18\a \x01(\bR\abuiltIn\x12\x1a\n" +
 	"\bbindings\x18\b \x01(\x05R\bbindings\x12\x14\n" +
-	"\x05topic\x18\t \x01(\tR\x05topic\"\xda\x03\n" +
+	"\x05topic\x18\t \x01(\tR\x05topic\"\x83\x04\n" +
 	"\tAmqpQueue\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x18\n" +
@@ -1787,7 +1796,8 @@ const file_plaitmq_v1_amqp_proto_rawDesc = "" +
 	" \x01(\x03H\x00R\x05ready\x88\x01\x01\x12\x1d\n" +
 	"\aunacked\x18\v \x01(\x03H\x01R\aunacked\x88\x01\x01\x12!\n" +
 	"\tconsumers\x18\f \x01(\x03H\x02R\tconsumers\x88\x01\x01\x12\x19\n" +
-	"\x05dying\x18\x0e \x01(\x03H\x03R\x05dying\x88\x01\x01\x12\x18\n" +
+	"\x05dying\x18\x0e \x01(\x03H\x03R\x05dying\x88\x01\x01\x12'\n" +
+	"\x05pause\x18\x0f \x01(\v2\x11.plaitmq.v1.PauseR\x05pause\x12\x18\n" +
 	"\aproblem\x18\r \x01(\tR\aproblemB\b\n" +
 	"\x06_readyB\n" +
 	"\n" +
@@ -1947,53 +1957,55 @@ var file_plaitmq_v1_amqp_proto_goTypes = []any{
 	(*BindingRequest)(nil),            // 25: plaitmq.v1.BindingRequest
 	(*DeleteBindingResponse)(nil),     // 26: plaitmq.v1.DeleteBindingResponse
 	(*timestamppb.Timestamp)(nil),     // 27: google.protobuf.Timestamp
+	(*Pause)(nil),                     // 28: plaitmq.v1.Pause
 }
 var file_plaitmq_v1_amqp_proto_depIdxs = []int32{
 	27, // 0: plaitmq.v1.AmqpQueue.created_at:type_name -> google.protobuf.Timestamp
-	0,  // 1: plaitmq.v1.ListVirtualHostsResponse.vhosts:type_name -> plaitmq.v1.VirtualHost
-	0,  // 2: plaitmq.v1.DeleteVirtualHostResponse.vhost:type_name -> plaitmq.v1.VirtualHost
-	1,  // 3: plaitmq.v1.ListExchangesResponse.exchanges:type_name -> plaitmq.v1.Exchange
-	1,  // 4: plaitmq.v1.DeleteExchangeResponse.exchange:type_name -> plaitmq.v1.Exchange
-	2,  // 5: plaitmq.v1.ListQueuesResponse.queues:type_name -> plaitmq.v1.AmqpQueue
-	2,  // 6: plaitmq.v1.PurgeQueueResponse.queue:type_name -> plaitmq.v1.AmqpQueue
-	2,  // 7: plaitmq.v1.DeleteQueueResponse.queue:type_name -> plaitmq.v1.AmqpQueue
-	3,  // 8: plaitmq.v1.ListBindingsResponse.bindings:type_name -> plaitmq.v1.Binding
-	3,  // 9: plaitmq.v1.BindingRequest.binding:type_name -> plaitmq.v1.Binding
-	5,  // 10: plaitmq.v1.AmqpService.ListVirtualHosts:input_type -> plaitmq.v1.ListVirtualHostsRequest
-	7,  // 11: plaitmq.v1.AmqpService.DeclareVirtualHost:input_type -> plaitmq.v1.VirtualHostRequest
-	7,  // 12: plaitmq.v1.AmqpService.DeleteVirtualHost:input_type -> plaitmq.v1.VirtualHostRequest
-	9,  // 13: plaitmq.v1.AmqpService.ListExchanges:input_type -> plaitmq.v1.ListExchangesRequest
-	11, // 14: plaitmq.v1.AmqpService.GetExchange:input_type -> plaitmq.v1.GetExchangeRequest
-	12, // 15: plaitmq.v1.AmqpService.DeclareExchange:input_type -> plaitmq.v1.DeclareExchangeRequest
-	13, // 16: plaitmq.v1.AmqpService.DeleteExchange:input_type -> plaitmq.v1.DeleteExchangeRequest
-	15, // 17: plaitmq.v1.AmqpService.ListQueues:input_type -> plaitmq.v1.ListQueuesRequest
-	17, // 18: plaitmq.v1.AmqpService.GetQueue:input_type -> plaitmq.v1.GetQueueRequest
-	18, // 19: plaitmq.v1.AmqpService.DeclareQueue:input_type -> plaitmq.v1.DeclareQueueRequest
-	19, // 20: plaitmq.v1.AmqpService.PurgeQueue:input_type -> plaitmq.v1.PurgeQueueRequest
-	21, // 21: plaitmq.v1.AmqpService.DeleteQueue:input_type -> plaitmq.v1.DeleteQueueRequest
-	23, // 22: plaitmq.v1.AmqpService.ListBindings:input_type -> plaitmq.v1.ListBindingsRequest
-	25, // 23: plaitmq.v1.AmqpService.DeclareBinding:input_type -> plaitmq.v1.BindingRequest
-	25, // 24: plaitmq.v1.AmqpService.DeleteBinding:input_type -> plaitmq.v1.BindingRequest
-	6,  // 25: plaitmq.v1.AmqpService.ListVirtualHosts:output_type -> plaitmq.v1.ListVirtualHostsResponse
-	4,  // 26: plaitmq.v1.AmqpService.DeclareVirtualHost:output_type -> plaitmq.v1.DeclareResponse
-	8,  // 27: plaitmq.v1.AmqpService.DeleteVirtualHost:output_type -> plaitmq.v1.DeleteVirtualHostResponse
-	10, // 28: plaitmq.v1.AmqpService.ListExchanges:output_type -> plaitmq.v1.ListExchangesResponse
-	1,  // 29: plaitmq.v1.AmqpService.GetExchange:output_type -> plaitmq.v1.Exchange
-	4,  // 30: plaitmq.v1.AmqpService.DeclareExchange:output_type -> plaitmq.v1.DeclareResponse
-	14, // 31: plaitmq.v1.AmqpService.DeleteExchange:output_type -> plaitmq.v1.DeleteExchangeResponse
-	16, // 32: plaitmq.v1.AmqpService.ListQueues:output_type -> plaitmq.v1.ListQueuesResponse
-	2,  // 33: plaitmq.v1.AmqpService.GetQueue:output_type -> plaitmq.v1.AmqpQueue
-	4,  // 34: plaitmq.v1.AmqpService.DeclareQueue:output_type -> plaitmq.v1.DeclareResponse
-	20, // 35: plaitmq.v1.AmqpService.PurgeQueue:output_type -> plaitmq.v1.PurgeQueueResponse
-	22, // 36: plaitmq.v1.AmqpService.DeleteQueue:output_type -> plaitmq.v1.DeleteQueueResponse
-	24, // 37: plaitmq.v1.AmqpService.ListBindings:output_type -> plaitmq.v1.ListBindingsResponse
-	4,  // 38: plaitmq.v1.AmqpService.DeclareBinding:output_type -> plaitmq.v1.DeclareResponse
-	26, // 39: plaitmq.v1.AmqpService.DeleteBinding:output_type -> plaitmq.v1.DeleteBindingResponse
-	25, // [25:40] is the sub-list for method output_type
-	10, // [10:25] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	28, // 1: plaitmq.v1.AmqpQueue.pause:type_name -> plaitmq.v1.Pause
+	0,  // 2: plaitmq.v1.ListVirtualHostsResponse.vhosts:type_name -> plaitmq.v1.VirtualHost
+	0,  // 3: plaitmq.v1.DeleteVirtualHostResponse.vhost:type_name -> plaitmq.v1.VirtualHost
+	1,  // 4: plaitmq.v1.ListExchangesResponse.exchanges:type_name -> plaitmq.v1.Exchange
+	1,  // 5: plaitmq.v1.DeleteExchangeResponse.exchange:type_name -> plaitmq.v1.Exchange
+	2,  // 6: plaitmq.v1.ListQueuesResponse.queues:type_name -> plaitmq.v1.AmqpQueue
+	2,  // 7: plaitmq.v1.PurgeQueueResponse.queue:type_name -> plaitmq.v1.AmqpQueue
+	2,  // 8: plaitmq.v1.DeleteQueueResponse.queue:type_name -> plaitmq.v1.AmqpQueue
+	3,  // 9: plaitmq.v1.ListBindingsResponse.bindings:type_name -> plaitmq.v1.Binding
+	3,  // 10: plaitmq.v1.BindingRequest.binding:type_name -> plaitmq.v1.Binding
+	5,  // 11: plaitmq.v1.AmqpService.ListVirtualHosts:input_type -> plaitmq.v1.ListVirtualHostsRequest
+	7,  // 12: plaitmq.v1.AmqpService.DeclareVirtualHost:input_type -> plaitmq.v1.VirtualHostRequest
+	7,  // 13: plaitmq.v1.AmqpService.DeleteVirtualHost:input_type -> plaitmq.v1.VirtualHostRequest
+	9,  // 14: plaitmq.v1.AmqpService.ListExchanges:input_type -> plaitmq.v1.ListExchangesRequest
+	11, // 15: plaitmq.v1.AmqpService.GetExchange:input_type -> plaitmq.v1.GetExchangeRequest
+	12, // 16: plaitmq.v1.AmqpService.DeclareExchange:input_type -> plaitmq.v1.DeclareExchangeRequest
+	13, // 17: plaitmq.v1.AmqpService.DeleteExchange:input_type -> plaitmq.v1.DeleteExchangeRequest
+	15, // 18: plaitmq.v1.AmqpService.ListQueues:input_type -> plaitmq.v1.ListQueuesRequest
+	17, // 19: plaitmq.v1.AmqpService.GetQueue:input_type -> plaitmq.v1.GetQueueRequest
+	18, // 20: plaitmq.v1.AmqpService.DeclareQueue:input_type -> plaitmq.v1.DeclareQueueRequest
+	19, // 21: plaitmq.v1.AmqpService.PurgeQueue:input_type -> plaitmq.v1.PurgeQueueRequest
+	21, // 22: plaitmq.v1.AmqpService.DeleteQueue:input_type -> plaitmq.v1.DeleteQueueRequest
+	23, // 23: plaitmq.v1.AmqpService.ListBindings:input_type -> plaitmq.v1.ListBindingsRequest
+	25, // 24: plaitmq.v1.AmqpService.DeclareBinding:input_type -> plaitmq.v1.BindingRequest
+	25, // 25: plaitmq.v1.AmqpService.DeleteBinding:input_type -> plaitmq.v1.BindingRequest
+	6,  // 26: plaitmq.v1.AmqpService.ListVirtualHosts:output_type -> plaitmq.v1.ListVirtualHostsResponse
+	4,  // 27: plaitmq.v1.AmqpService.DeclareVirtualHost:output_type -> plaitmq.v1.DeclareResponse
+	8,  // 28: plaitmq.v1.AmqpService.DeleteVirtualHost:output_type -> plaitmq.v1.DeleteVirtualHostResponse
+	10, // 29: plaitmq.v1.AmqpService.ListExchanges:output_type -> plaitmq.v1.ListExchangesResponse
+	1,  // 30: plaitmq.v1.AmqpService.GetExchange:output_type -> plaitmq.v1.Exchange
+	4,  // 31: plaitmq.v1.AmqpService.DeclareExchange:output_type -> plaitmq.v1.DeclareResponse
+	14, // 32: plaitmq.v1.AmqpService.DeleteExchange:output_type -> plaitmq.v1.DeleteExchangeResponse
+	16, // 33: plaitmq.v1.AmqpService.ListQueues:output_type -> plaitmq.v1.ListQueuesResponse
+	2,  // 34: plaitmq.v1.AmqpService.GetQueue:output_type -> plaitmq.v1.AmqpQueue
+	4,  // 35: plaitmq.v1.AmqpService.DeclareQueue:output_type -> plaitmq.v1.DeclareResponse
+	20, // 36: plaitmq.v1.AmqpService.PurgeQueue:output_type -> plaitmq.v1.PurgeQueueResponse
+	22, // 37: plaitmq.v1.AmqpService.DeleteQueue:output_type -> plaitmq.v1.DeleteQueueResponse
+	24, // 38: plaitmq.v1.AmqpService.ListBindings:output_type -> plaitmq.v1.ListBindingsResponse
+	4,  // 39: plaitmq.v1.AmqpService.DeclareBinding:output_type -> plaitmq.v1.DeclareResponse
+	26, // 40: plaitmq.v1.AmqpService.DeleteBinding:output_type -> plaitmq.v1.DeleteBindingResponse
+	26, // [26:41] is the sub-list for method output_type
+	11, // [11:26] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_plaitmq_v1_amqp_proto_init() }
@@ -2001,6 +2013,7 @@ func file_plaitmq_v1_amqp_proto_init() {
 	if File_plaitmq_v1_amqp_proto != nil {
 		return
 	}
+	file_plaitmq_v1_group_proto_init()
 	file_plaitmq_v1_amqp_proto_msgTypes[2].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

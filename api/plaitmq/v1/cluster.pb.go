@@ -570,7 +570,9 @@ func (x *GetClusterStatusResponse) GetGroups() []*ReplicaGroup {
 type RemoveNodeRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// HOST:PORT of the node-to-node port, or HOST if only one node is there.
-	Address       string `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	Address string `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	// Only say whether it would be refused.
+	Preview       bool `protobuf:"varint,2,opt,name=preview,proto3" json:"preview,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -612,6 +614,13 @@ func (x *RemoveNodeRequest) GetAddress() string {
 	return ""
 }
 
+func (x *RemoveNodeRequest) GetPreview() bool {
+	if x != nil {
+		return x.Preview
+	}
+	return false
+}
+
 type RemoveNodeResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -649,8 +658,10 @@ func (*RemoveNodeResponse) Descriptor() ([]byte, []int) {
 }
 
 type DrainNodeRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Address       string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Address string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	// Only say whether it would be refused.
+	Preview       bool `protobuf:"varint,2,opt,name=preview,proto3" json:"preview,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -690,6 +701,13 @@ func (x *DrainNodeRequest) GetAddress() string {
 		return x.Address
 	}
 	return ""
+}
+
+func (x *DrainNodeRequest) GetPreview() bool {
+	if x != nil {
+		return x.Preview
+	}
+	return false
 }
 
 type DrainNodeResponse struct {
@@ -1034,12 +1052,14 @@ const file_plaitmq_v1_cluster_proto_rawDesc = "" +
 	"\asettled\x18\x05 \x01(\bR\asettled\x12\x1c\n" +
 	"\ttolerates\x18\x06 \x01(\x05R\ttolerates\x12&\n" +
 	"\x05nodes\x18\a \x03(\v2\x10.plaitmq.v1.NodeR\x05nodes\x120\n" +
-	"\x06groups\x18\b \x03(\v2\x18.plaitmq.v1.ReplicaGroupR\x06groups\"-\n" +
+	"\x06groups\x18\b \x03(\v2\x18.plaitmq.v1.ReplicaGroupR\x06groups\"G\n" +
 	"\x11RemoveNodeRequest\x12\x18\n" +
-	"\aaddress\x18\x01 \x01(\tR\aaddress\"\x14\n" +
-	"\x12RemoveNodeResponse\",\n" +
+	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x18\n" +
+	"\apreview\x18\x02 \x01(\bR\apreview\"\x14\n" +
+	"\x12RemoveNodeResponse\"F\n" +
 	"\x10DrainNodeRequest\x12\x18\n" +
-	"\aaddress\x18\x01 \x01(\tR\aaddress\"\x13\n" +
+	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x18\n" +
+	"\apreview\x18\x02 \x01(\bR\apreview\"\x13\n" +
 	"\x11DrainNodeResponse\"-\n" +
 	"\x11ResumeNodeRequest\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\"\x14\n" +

@@ -25,21 +25,26 @@ const (
 // A dead letter must match every field that is set.
 type DeadLetterFilter struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Required.
+	// Required. With vhost, as the name in WhyRequest: it may be an AMQP queue's.
 	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
 	// Bounds on when it became a dead letter, both inclusive.
 	Since *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=since,proto3" json:"since,omitempty"`
 	Until *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=until,proto3" json:"until,omitempty"`
 	// A key, or the producer's id.
 	Key string `protobuf:"bytes,4,opt,name=key,proto3" json:"key,omitempty"`
-	// "retries-exhausted", "rejected" or "unsubscribed".
+	// "retries-exhausted", "rejected" or "unsubscribed". For an AMQP queue it is that of
+	// x-death: "rejected", "expired", "maxlen" or "delivery_limit".
 	Reason string `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
 	// The topic that it was first sent to.
 	Topic string `protobuf:"bytes,6,opt,name=topic,proto3" json:"topic,omitempty"`
 	// An SQL92 condition on its properties.
 	Where string `protobuf:"bytes,7,opt,name=where,proto3" json:"where,omitempty"`
 	// Only the first so many that match; 0 means all.
-	Limit         int32 `protobuf:"varint,8,opt,name=limit,proto3" json:"limit,omitempty"`
+	Limit int32  `protobuf:"varint,8,opt,name=limit,proto3" json:"limit,omitempty"`
+	Vhost string `protobuf:"bytes,9,opt,name=vhost,proto3" json:"vhost,omitempty"`
+	// The queue that holds an AMQP queue's dead letters. Without it, that is its parking queue
+	// and the one queue that its dead-letter exchange leads to.
+	FromQueue     string `protobuf:"bytes,10,opt,name=from_queue,json=fromQueue,proto3" json:"from_queue,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -128,6 +133,20 @@ func (x *DeadLetterFilter) GetLimit() int32 {
 		return x.Limit
 	}
 	return 0
+}
+
+func (x *DeadLetterFilter) GetVhost() string {
+	if x != nil {
+		return x.Vhost
+	}
+	return ""
+}
+
+func (x *DeadLetterFilter) GetFromQueue() string {
+	if x != nil {
+		return x.FromQueue
+	}
+	return ""
 }
 
 type DeadLetter struct {
@@ -545,12 +564,152 @@ func (x *DeadLetterOutcome) GetError() string {
 	return ""
 }
 
+type AddDeadLetterRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in WhyRequest.
+	Name  string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Vhost string `protobuf:"bytes,2,opt,name=vhost,proto3" json:"vhost,omitempty"`
+	// Where the message is. An AMQP queue with messages of its own needs only the offset.
+	Topic         string `protobuf:"bytes,3,opt,name=topic,proto3" json:"topic,omitempty"`
+	Queue         int32  `protobuf:"varint,4,opt,name=queue,proto3" json:"queue,omitempty"`
+	Offset        int64  `protobuf:"varint,5,opt,name=offset,proto3" json:"offset,omitempty"`
+	Preview       bool   `protobuf:"varint,6,opt,name=preview,proto3" json:"preview,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AddDeadLetterRequest) Reset() {
+	*x = AddDeadLetterRequest{}
+	mi := &file_plaitmq_v1_dead_letter_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AddDeadLetterRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AddDeadLetterRequest) ProtoMessage() {}
+
+func (x *AddDeadLetterRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_plaitmq_v1_dead_letter_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AddDeadLetterRequest.ProtoReflect.Descriptor instead.
+func (*AddDeadLetterRequest) Descriptor() ([]byte, []int) {
+	return file_plaitmq_v1_dead_letter_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *AddDeadLetterRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *AddDeadLetterRequest) GetVhost() string {
+	if x != nil {
+		return x.Vhost
+	}
+	return ""
+}
+
+func (x *AddDeadLetterRequest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *AddDeadLetterRequest) GetQueue() int32 {
+	if x != nil {
+		return x.Queue
+	}
+	return 0
+}
+
+func (x *AddDeadLetterRequest) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *AddDeadLetterRequest) GetPreview() bool {
+	if x != nil {
+		return x.Preview
+	}
+	return false
+}
+
+type AddDeadLetterResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// False for a preview.
+	Applied bool `protobuf:"varint,1,opt,name=applied,proto3" json:"applied,omitempty"`
+	// Only for a caller that may read it.
+	Message       *Sample `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AddDeadLetterResponse) Reset() {
+	*x = AddDeadLetterResponse{}
+	mi := &file_plaitmq_v1_dead_letter_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AddDeadLetterResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AddDeadLetterResponse) ProtoMessage() {}
+
+func (x *AddDeadLetterResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_plaitmq_v1_dead_letter_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AddDeadLetterResponse.ProtoReflect.Descriptor instead.
+func (*AddDeadLetterResponse) Descriptor() ([]byte, []int) {
+	return file_plaitmq_v1_dead_letter_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *AddDeadLetterResponse) GetApplied() bool {
+	if x != nil {
+		return x.Applied
+	}
+	return false
+}
+
+func (x *AddDeadLetterResponse) GetMessage() *Sample {
+	if x != nil {
+		return x.Message
+	}
+	return nil
+}
+
 var File_plaitmq_v1_dead_letter_proto protoreflect.FileDescriptor
 
 const file_plaitmq_v1_dead_letter_proto_rawDesc = "" +
 	"\n" +
 	"\x1cplaitmq/v1/dead_letter.proto\x12\n" +
-	"plaitmq.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18plaitmq/v1/message.proto\"\xf8\x01\n" +
+	"plaitmq.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18plaitmq/v1/message.proto\"\xad\x02\n" +
 	"\x10DeadLetterFilter\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x120\n" +
 	"\x05since\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x120\n" +
@@ -559,7 +718,11 @@ const file_plaitmq_v1_dead_letter_proto_rawDesc = "" +
 	"\x06reason\x18\x05 \x01(\tR\x06reason\x12\x14\n" +
 	"\x05topic\x18\x06 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05where\x18\a \x01(\tR\x05where\x12\x14\n" +
-	"\x05limit\x18\b \x01(\x05R\x05limit\"\xe5\x01\n" +
+	"\x05limit\x18\b \x01(\x05R\x05limit\x12\x14\n" +
+	"\x05vhost\x18\t \x01(\tR\x05vhost\x12\x1d\n" +
+	"\n" +
+	"from_queue\x18\n" +
+	" \x01(\tR\tfromQueue\"\xe5\x01\n" +
 	"\n" +
 	"DeadLetter\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\x05R\x05queue\x12\x16\n" +
@@ -587,11 +750,22 @@ const file_plaitmq_v1_dead_letter_proto_rawDesc = "" +
 	"\aoutcome\x18\x01 \x01(\tR\aoutcome\x12\x0e\n" +
 	"\x02ok\x18\x02 \x01(\bR\x02ok\x12.\n" +
 	"\x06letter\x18\x03 \x01(\v2\x16.plaitmq.v1.DeadLetterR\x06letter\x12\x14\n" +
-	"\x05error\x18\x04 \x01(\tR\x05error2\xac\x02\n" +
+	"\x05error\x18\x04 \x01(\tR\x05error\"\x9e\x01\n" +
+	"\x14AddDeadLetterRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05vhost\x18\x02 \x01(\tR\x05vhost\x12\x14\n" +
+	"\x05topic\x18\x03 \x01(\tR\x05topic\x12\x14\n" +
+	"\x05queue\x18\x04 \x01(\x05R\x05queue\x12\x16\n" +
+	"\x06offset\x18\x05 \x01(\x03R\x06offset\x12\x18\n" +
+	"\apreview\x18\x06 \x01(\bR\apreview\"_\n" +
+	"\x15AddDeadLetterResponse\x12\x18\n" +
+	"\aapplied\x18\x01 \x01(\bR\aapplied\x12,\n" +
+	"\amessage\x18\x02 \x01(\v2\x12.plaitmq.v1.SampleR\amessage2\x82\x03\n" +
 	"\x11DeadLetterService\x12_\n" +
 	"\x0fListDeadLetters\x12\".plaitmq.v1.ListDeadLettersRequest\x1a#.plaitmq.v1.ListDeadLettersResponse\"\x03\x90\x02\x01\x12]\n" +
 	"\x12RedriveDeadLetters\x12%.plaitmq.v1.RedriveDeadLettersRequest\x1a\x1e.plaitmq.v1.DeadLetterProgress0\x01\x12W\n" +
-	"\x0fDropDeadLetters\x12\".plaitmq.v1.DropDeadLettersRequest\x1a\x1e.plaitmq.v1.DeadLetterProgress0\x01B5Z3github.com/plaitmq/plaitmq/api/plaitmq/v1;plaitmqv1b\x06proto3"
+	"\x0fDropDeadLetters\x12\".plaitmq.v1.DropDeadLettersRequest\x1a\x1e.plaitmq.v1.DeadLetterProgress0\x01\x12T\n" +
+	"\rAddDeadLetter\x12 .plaitmq.v1.AddDeadLetterRequest\x1a!.plaitmq.v1.AddDeadLetterResponseB5Z3github.com/plaitmq/plaitmq/api/plaitmq/v1;plaitmqv1b\x06proto3"
 
 var (
 	file_plaitmq_v1_dead_letter_proto_rawDescOnce sync.Once
@@ -605,7 +779,7 @@ func file_plaitmq_v1_dead_letter_proto_rawDescGZIP() []byte {
 	return file_plaitmq_v1_dead_letter_proto_rawDescData
 }
 
-var file_plaitmq_v1_dead_letter_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_plaitmq_v1_dead_letter_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_plaitmq_v1_dead_letter_proto_goTypes = []any{
 	(*DeadLetterFilter)(nil),          // 0: plaitmq.v1.DeadLetterFilter
 	(*DeadLetter)(nil),                // 1: plaitmq.v1.DeadLetter
@@ -615,31 +789,36 @@ var file_plaitmq_v1_dead_letter_proto_goTypes = []any{
 	(*DropDeadLettersRequest)(nil),    // 5: plaitmq.v1.DropDeadLettersRequest
 	(*DeadLetterProgress)(nil),        // 6: plaitmq.v1.DeadLetterProgress
 	(*DeadLetterOutcome)(nil),         // 7: plaitmq.v1.DeadLetterOutcome
-	(*timestamppb.Timestamp)(nil),     // 8: google.protobuf.Timestamp
-	(*Sample)(nil),                    // 9: plaitmq.v1.Sample
+	(*AddDeadLetterRequest)(nil),      // 8: plaitmq.v1.AddDeadLetterRequest
+	(*AddDeadLetterResponse)(nil),     // 9: plaitmq.v1.AddDeadLetterResponse
+	(*timestamppb.Timestamp)(nil),     // 10: google.protobuf.Timestamp
+	(*Sample)(nil),                    // 11: plaitmq.v1.Sample
 }
 var file_plaitmq_v1_dead_letter_proto_depIdxs = []int32{
-	8,  // 0: plaitmq.v1.DeadLetterFilter.since:type_name -> google.protobuf.Timestamp
-	8,  // 1: plaitmq.v1.DeadLetterFilter.until:type_name -> google.protobuf.Timestamp
-	8,  // 2: plaitmq.v1.DeadLetter.stored_at:type_name -> google.protobuf.Timestamp
-	9,  // 3: plaitmq.v1.DeadLetter.message:type_name -> plaitmq.v1.Sample
+	10, // 0: plaitmq.v1.DeadLetterFilter.since:type_name -> google.protobuf.Timestamp
+	10, // 1: plaitmq.v1.DeadLetterFilter.until:type_name -> google.protobuf.Timestamp
+	10, // 2: plaitmq.v1.DeadLetter.stored_at:type_name -> google.protobuf.Timestamp
+	11, // 3: plaitmq.v1.DeadLetter.message:type_name -> plaitmq.v1.Sample
 	0,  // 4: plaitmq.v1.ListDeadLettersRequest.filter:type_name -> plaitmq.v1.DeadLetterFilter
 	1,  // 5: plaitmq.v1.ListDeadLettersResponse.samples:type_name -> plaitmq.v1.DeadLetter
 	0,  // 6: plaitmq.v1.RedriveDeadLettersRequest.filter:type_name -> plaitmq.v1.DeadLetterFilter
 	0,  // 7: plaitmq.v1.DropDeadLettersRequest.filter:type_name -> plaitmq.v1.DeadLetterFilter
 	7,  // 8: plaitmq.v1.DeadLetterProgress.outcomes:type_name -> plaitmq.v1.DeadLetterOutcome
 	1,  // 9: plaitmq.v1.DeadLetterOutcome.letter:type_name -> plaitmq.v1.DeadLetter
-	2,  // 10: plaitmq.v1.DeadLetterService.ListDeadLetters:input_type -> plaitmq.v1.ListDeadLettersRequest
-	4,  // 11: plaitmq.v1.DeadLetterService.RedriveDeadLetters:input_type -> plaitmq.v1.RedriveDeadLettersRequest
-	5,  // 12: plaitmq.v1.DeadLetterService.DropDeadLetters:input_type -> plaitmq.v1.DropDeadLettersRequest
-	3,  // 13: plaitmq.v1.DeadLetterService.ListDeadLetters:output_type -> plaitmq.v1.ListDeadLettersResponse
-	6,  // 14: plaitmq.v1.DeadLetterService.RedriveDeadLetters:output_type -> plaitmq.v1.DeadLetterProgress
-	6,  // 15: plaitmq.v1.DeadLetterService.DropDeadLetters:output_type -> plaitmq.v1.DeadLetterProgress
-	13, // [13:16] is the sub-list for method output_type
-	10, // [10:13] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	11, // 10: plaitmq.v1.AddDeadLetterResponse.message:type_name -> plaitmq.v1.Sample
+	2,  // 11: plaitmq.v1.DeadLetterService.ListDeadLetters:input_type -> plaitmq.v1.ListDeadLettersRequest
+	4,  // 12: plaitmq.v1.DeadLetterService.RedriveDeadLetters:input_type -> plaitmq.v1.RedriveDeadLettersRequest
+	5,  // 13: plaitmq.v1.DeadLetterService.DropDeadLetters:input_type -> plaitmq.v1.DropDeadLettersRequest
+	8,  // 14: plaitmq.v1.DeadLetterService.AddDeadLetter:input_type -> plaitmq.v1.AddDeadLetterRequest
+	3,  // 15: plaitmq.v1.DeadLetterService.ListDeadLetters:output_type -> plaitmq.v1.ListDeadLettersResponse
+	6,  // 16: plaitmq.v1.DeadLetterService.RedriveDeadLetters:output_type -> plaitmq.v1.DeadLetterProgress
+	6,  // 17: plaitmq.v1.DeadLetterService.DropDeadLetters:output_type -> plaitmq.v1.DeadLetterProgress
+	9,  // 18: plaitmq.v1.DeadLetterService.AddDeadLetter:output_type -> plaitmq.v1.AddDeadLetterResponse
+	15, // [15:19] is the sub-list for method output_type
+	11, // [11:15] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_plaitmq_v1_dead_letter_proto_init() }
@@ -654,7 +833,7 @@ func file_plaitmq_v1_dead_letter_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_plaitmq_v1_dead_letter_proto_rawDesc), len(file_plaitmq_v1_dead_letter_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

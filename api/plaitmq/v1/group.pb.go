@@ -1091,9 +1091,11 @@ func (x *CreateGroupResponse) GetGroup() *Group {
 }
 
 type UpdateGroupRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Settings      *GroupSettings         `protobuf:"bytes,2,opt,name=settings,proto3" json:"settings,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Name     string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Settings *GroupSettings         `protobuf:"bytes,2,opt,name=settings,proto3" json:"settings,omitempty"`
+	// A topic that it may read again, after one of RocketMQ's tools has banned it.
+	Unban         string `protobuf:"bytes,3,opt,name=unban,proto3" json:"unban,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1140,6 +1142,13 @@ func (x *UpdateGroupRequest) GetSettings() *GroupSettings {
 		return x.Settings
 	}
 	return nil
+}
+
+func (x *UpdateGroupRequest) GetUnban() string {
+	if x != nil {
+		return x.Unban
+	}
+	return ""
 }
 
 type UpdateGroupResponse struct {
@@ -1276,7 +1285,9 @@ type PauseGroupRequest struct {
 	// Who asks, in up to 255 bytes. The broker does not verify it.
 	By string `protobuf:"bytes,4,opt,name=by,proto3" json:"by,omitempty"`
 	// Report the outcome without changing anything.
-	Preview       bool `protobuf:"varint,5,opt,name=preview,proto3" json:"preview,omitempty"`
+	Preview bool `protobuf:"varint,5,opt,name=preview,proto3" json:"preview,omitempty"`
+	// With name, as in WhyRequest: an AMQP queue can be paused too.
+	Vhost         string `protobuf:"bytes,6,opt,name=vhost,proto3" json:"vhost,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1346,13 +1357,22 @@ func (x *PauseGroupRequest) GetPreview() bool {
 	return false
 }
 
+func (x *PauseGroupRequest) GetVhost() string {
+	if x != nil {
+		return x.Vhost
+	}
+	return ""
+}
+
 type PauseGroupResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Pause *Pause                 `protobuf:"bytes,1,opt,name=pause,proto3" json:"pause,omitempty"`
 	// The pause that it replaces, if any.
 	Replaced *Pause `protobuf:"bytes,2,opt,name=replaced,proto3" json:"replaced,omitempty"`
 	// False for a preview.
-	Applied       bool `protobuf:"varint,3,opt,name=applied,proto3" json:"applied,omitempty"`
+	Applied bool `protobuf:"varint,3,opt,name=applied,proto3" json:"applied,omitempty"`
+	// "group" or "queue".
+	Kind          string `protobuf:"bytes,4,opt,name=kind,proto3" json:"kind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1408,11 +1428,20 @@ func (x *PauseGroupResponse) GetApplied() bool {
 	return false
 }
 
+func (x *PauseGroupResponse) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
 type ResumeGroupRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Report the outcome without changing anything.
-	Preview       bool `protobuf:"varint,2,opt,name=preview,proto3" json:"preview,omitempty"`
+	Preview bool `protobuf:"varint,2,opt,name=preview,proto3" json:"preview,omitempty"`
+	// As in PauseGroupRequest.
+	Vhost         string `protobuf:"bytes,3,opt,name=vhost,proto3" json:"vhost,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1461,12 +1490,21 @@ func (x *ResumeGroupRequest) GetPreview() bool {
 	return false
 }
 
+func (x *ResumeGroupRequest) GetVhost() string {
+	if x != nil {
+		return x.Vhost
+	}
+	return ""
+}
+
 type ResumeGroupResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Absent if the group was not paused.
 	Ended *Pause `protobuf:"bytes,1,opt,name=ended,proto3" json:"ended,omitempty"`
 	// False for a preview.
-	Applied       bool `protobuf:"varint,2,opt,name=applied,proto3" json:"applied,omitempty"`
+	Applied bool `protobuf:"varint,2,opt,name=applied,proto3" json:"applied,omitempty"`
+	// "group" or "queue".
+	Kind          string `protobuf:"bytes,3,opt,name=kind,proto3" json:"kind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1513,6 +1551,13 @@ func (x *ResumeGroupResponse) GetApplied() bool {
 		return x.Applied
 	}
 	return false
+}
+
+func (x *ResumeGroupResponse) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
 }
 
 type ResetOffsetsRequest struct {
@@ -1601,6 +1646,7 @@ type ResetOffsetsResponse struct {
 	Applied bool `protobuf:"varint,2,opt,name=applied,proto3" json:"applied,omitempty"`
 	// The positions that take the moves back. A queue that had no cursor has its start.
 	Undo          []*Position `protobuf:"bytes,3,rep,name=undo,proto3" json:"undo,omitempty"`
+	Topic         string      `protobuf:"bytes,4,opt,name=topic,proto3" json:"topic,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1654,6 +1700,13 @@ func (x *ResetOffsetsResponse) GetUndo() []*Position {
 		return x.Undo
 	}
 	return nil
+}
+
+func (x *ResetOffsetsResponse) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
 }
 
 type CursorMove struct {
@@ -1846,41 +1899,47 @@ const file_plaitmq_v1_group_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x125\n" +
 	"\bsettings\x18\x02 \x01(\v2\x19.plaitmq.v1.GroupSettingsR\bsettings\">\n" +
 	"\x13CreateGroupResponse\x12'\n" +
-	"\x05group\x18\x01 \x01(\v2\x11.plaitmq.v1.GroupR\x05group\"_\n" +
+	"\x05group\x18\x01 \x01(\v2\x11.plaitmq.v1.GroupR\x05group\"u\n" +
 	"\x12UpdateGroupRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x125\n" +
-	"\bsettings\x18\x02 \x01(\v2\x19.plaitmq.v1.GroupSettingsR\bsettings\">\n" +
+	"\bsettings\x18\x02 \x01(\v2\x19.plaitmq.v1.GroupSettingsR\bsettings\x12\x14\n" +
+	"\x05unban\x18\x03 \x01(\tR\x05unban\">\n" +
 	"\x13UpdateGroupResponse\x12'\n" +
 	"\x05group\x18\x01 \x01(\v2\x11.plaitmq.v1.GroupR\x05group\"(\n" +
 	"\x12DeleteGroupRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x15\n" +
-	"\x13DeleteGroupResponse\"\xa0\x01\n" +
+	"\x13DeleteGroupResponse\"\xb6\x01\n" +
 	"\x11PauseGroupRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x125\n" +
 	"\bduration\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\bduration\x12\x0e\n" +
 	"\x02by\x18\x04 \x01(\tR\x02by\x12\x18\n" +
-	"\apreview\x18\x05 \x01(\bR\apreview\"\x86\x01\n" +
+	"\apreview\x18\x05 \x01(\bR\apreview\x12\x14\n" +
+	"\x05vhost\x18\x06 \x01(\tR\x05vhost\"\x9a\x01\n" +
 	"\x12PauseGroupResponse\x12'\n" +
 	"\x05pause\x18\x01 \x01(\v2\x11.plaitmq.v1.PauseR\x05pause\x12-\n" +
 	"\breplaced\x18\x02 \x01(\v2\x11.plaitmq.v1.PauseR\breplaced\x12\x18\n" +
-	"\aapplied\x18\x03 \x01(\bR\aapplied\"B\n" +
+	"\aapplied\x18\x03 \x01(\bR\aapplied\x12\x12\n" +
+	"\x04kind\x18\x04 \x01(\tR\x04kind\"X\n" +
 	"\x12ResumeGroupRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
-	"\apreview\x18\x02 \x01(\bR\apreview\"X\n" +
+	"\apreview\x18\x02 \x01(\bR\apreview\x12\x14\n" +
+	"\x05vhost\x18\x03 \x01(\tR\x05vhost\"l\n" +
 	"\x13ResumeGroupResponse\x12'\n" +
 	"\x05ended\x18\x01 \x01(\v2\x11.plaitmq.v1.PauseR\x05ended\x12\x18\n" +
-	"\aapplied\x18\x02 \x01(\bR\aapplied\"\xb2\x01\n" +
+	"\aapplied\x18\x02 \x01(\bR\aapplied\x12\x12\n" +
+	"\x04kind\x18\x03 \x01(\tR\x04kind\"\xb2\x01\n" +
 	"\x13ResetOffsetsRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12!\n" +
 	"\x02to\x18\x03 \x01(\v2\x11.plaitmq.v1.PointR\x02to\x12\x18\n" +
 	"\apreview\x18\x04 \x01(\bR\apreview\x122\n" +
-	"\tpositions\x18\x05 \x03(\v2\x14.plaitmq.v1.PositionR\tpositions\"\x88\x01\n" +
+	"\tpositions\x18\x05 \x03(\v2\x14.plaitmq.v1.PositionR\tpositions\"\x9e\x01\n" +
 	"\x14ResetOffsetsResponse\x12,\n" +
 	"\x05moves\x18\x01 \x03(\v2\x16.plaitmq.v1.CursorMoveR\x05moves\x12\x18\n" +
 	"\aapplied\x18\x02 \x01(\bR\aapplied\x12(\n" +
-	"\x04undo\x18\x03 \x03(\v2\x14.plaitmq.v1.PositionR\x04undo\"\x8a\x01\n" +
+	"\x04undo\x18\x03 \x03(\v2\x14.plaitmq.v1.PositionR\x04undo\x12\x14\n" +
+	"\x05topic\x18\x04 \x01(\tR\x05topic\"\x8a\x01\n" +
 	"\n" +
 	"CursorMove\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\x05R\x05queue\x12\x17\n" +

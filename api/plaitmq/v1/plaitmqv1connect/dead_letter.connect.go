@@ -42,6 +42,9 @@ const (
 	// DeadLetterServiceDropDeadLettersProcedure is the fully-qualified name of the DeadLetterService's
 	// DropDeadLetters RPC.
 	DeadLetterServiceDropDeadLettersProcedure = "/plaitmq.v1.DeadLetterService/DropDeadLetters"
+	// DeadLetterServiceAddDeadLetterProcedure is the fully-qualified name of the DeadLetterService's
+	// AddDeadLetter RPC.
+	DeadLetterServiceAddDeadLetterProcedure = "/plaitmq.v1.DeadLetterService/AddDeadLetter"
 )
 
 // DeadLetterServiceClient is a client for the plaitmq.v1.DeadLetterService service.
@@ -52,6 +55,8 @@ type DeadLetterServiceClient interface {
 	RedriveDeadLetters(context.Context, *v1.RedriveDeadLettersRequest) (*connect.ServerStreamForClient[v1.DeadLetterProgress], error)
 	// Gives them up, so that retention can take them.
 	DropDeadLetters(context.Context, *v1.DropDeadLettersRequest) (*connect.ServerStreamForClient[v1.DeadLetterProgress], error)
+	// Makes one of the first message that a reader has not finished in a queue, so that it can go on.
+	AddDeadLetter(context.Context, *v1.AddDeadLetterRequest) (*v1.AddDeadLetterResponse, error)
 }
 
 // NewDeadLetterServiceClient constructs a client for the plaitmq.v1.DeadLetterService service. By
@@ -84,6 +89,12 @@ func NewDeadLetterServiceClient(httpClient connect.HTTPClient, baseURL string, o
 			connect.WithSchema(deadLetterServiceMethods.ByName("DropDeadLetters")),
 			connect.WithClientOptions(opts...),
 		),
+		addDeadLetter: connect.NewClient[v1.AddDeadLetterRequest, v1.AddDeadLetterResponse](
+			httpClient,
+			baseURL+DeadLetterServiceAddDeadLetterProcedure,
+			connect.WithSchema(deadLetterServiceMethods.ByName("AddDeadLetter")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
@@ -92,6 +103,7 @@ type deadLetterServiceClient struct {
 	listDeadLetters    *connect.Client[v1.ListDeadLettersRequest, v1.ListDeadLettersResponse]
 	redriveDeadLetters *connect.Client[v1.RedriveDeadLettersRequest, v1.DeadLetterProgress]
 	dropDeadLetters    *connect.Client[v1.DropDeadLettersRequest, v1.DeadLetterProgress]
+	addDeadLetter      *connect.Client[v1.AddDeadLetterRequest, v1.AddDeadLetterResponse]
 }
 
 // ListDeadLetters calls plaitmq.v1.DeadLetterService.ListDeadLetters.
@@ -113,6 +125,15 @@ func (c *deadLetterServiceClient) DropDeadLetters(ctx context.Context, req *v1.D
 	return c.dropDeadLetters.CallServerStream(ctx, connect.NewRequest(req))
 }
 
+// AddDeadLetter calls plaitmq.v1.DeadLetterService.AddDeadLetter.
+func (c *deadLetterServiceClient) AddDeadLetter(ctx context.Context, req *v1.AddDeadLetterRequest) (*v1.AddDeadLetterResponse, error) {
+	response, err := c.addDeadLetter.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // DeadLetterServiceHandler is an implementation of the plaitmq.v1.DeadLetterService service.
 type DeadLetterServiceHandler interface {
 	// Counts those that match, and returns the first of them.
@@ -121,6 +142,8 @@ type DeadLetterServiceHandler interface {
 	RedriveDeadLetters(context.Context, *v1.RedriveDeadLettersRequest, *connect.ServerStream[v1.DeadLetterProgress]) error
 	// Gives them up, so that retention can take them.
 	DropDeadLetters(context.Context, *v1.DropDeadLettersRequest, *connect.ServerStream[v1.DeadLetterProgress]) error
+	// Makes one of the first message that a reader has not finished in a queue, so that it can go on.
+	AddDeadLetter(context.Context, *v1.AddDeadLetterRequest) (*v1.AddDeadLetterResponse, error)
 }
 
 // NewDeadLetterServiceHandler builds an HTTP handler from the service implementation. It returns
@@ -149,6 +172,12 @@ func NewDeadLetterServiceHandler(svc DeadLetterServiceHandler, opts ...connect.H
 		connect.WithSchema(deadLetterServiceMethods.ByName("DropDeadLetters")),
 		connect.WithHandlerOptions(opts...),
 	)
+	deadLetterServiceAddDeadLetterHandler := connect.NewUnaryHandlerSimple(
+		DeadLetterServiceAddDeadLetterProcedure,
+		svc.AddDeadLetter,
+		connect.WithSchema(deadLetterServiceMethods.ByName("AddDeadLetter")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/plaitmq.v1.DeadLetterService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case DeadLetterServiceListDeadLettersProcedure:
@@ -157,6 +186,8 @@ func NewDeadLetterServiceHandler(svc DeadLetterServiceHandler, opts ...connect.H
 			deadLetterServiceRedriveDeadLettersHandler.ServeHTTP(w, r)
 		case DeadLetterServiceDropDeadLettersProcedure:
 			deadLetterServiceDropDeadLettersHandler.ServeHTTP(w, r)
+		case DeadLetterServiceAddDeadLetterProcedure:
+			deadLetterServiceAddDeadLetterHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -176,4 +207,8 @@ func (UnimplementedDeadLetterServiceHandler) RedriveDeadLetters(context.Context,
 
 func (UnimplementedDeadLetterServiceHandler) DropDeadLetters(context.Context, *v1.DropDeadLettersRequest, *connect.ServerStream[v1.DeadLetterProgress]) error {
 	return connect.NewError(connect.CodeUnimplemented, errors.New("plaitmq.v1.DeadLetterService.DropDeadLetters is not implemented"))
+}
+
+func (UnimplementedDeadLetterServiceHandler) AddDeadLetter(context.Context, *v1.AddDeadLetterRequest) (*v1.AddDeadLetterResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("plaitmq.v1.DeadLetterService.AddDeadLetter is not implemented"))
 }
