@@ -29,6 +29,15 @@ func refusedAs(code *kerr.Error, err error) error {
 	return explainedError{code, err.Error()}
 }
 
+// loggedCode also logs the grant that is lacking, if any, as most answers have no room for it.
+func (c *conn) loggedCode(code int16, err error) int16 {
+	switch s := c.server; code {
+	case kerr.TopicAuthorizationFailed.Code, kerr.GroupAuthorizationFailed.Code, kerr.TransactionalIDAuthorizationFailed.Code:
+		s.denials.Do(func() { s.options.Logger.Warn("denied a Kafka request", "client", c.remote.String(), "reason", err) })
+	}
+	return code
+}
+
 // errHiddenTopic leaves out the name, which a client that gives an id may not know.
 var errHiddenTopic = explained(kerr.TopicAuthorizationFailed, "not allowed: the user has no grant on that topic")
 

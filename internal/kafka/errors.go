@@ -103,7 +103,7 @@ func (c *conn) countedCode(codes errorCodes, err error) int16 {
 	if code == kerr.UnknownServerError || code == kerr.KafkaStorageError && !errors.Is(err, broker.ErrDiskFull) {
 		s.complaints.Do(func() { s.options.Logger.Error("a Kafka request failed", "client", c.remote.String(), "error", err) })
 	}
-	return code.Code
+	return c.loggedCode(code.Code, err)
 }
 
 // messageOf returns nil for nil.

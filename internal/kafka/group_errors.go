@@ -76,5 +76,5 @@ func (c *conn) explainedCode(codes errorCodes, name string, err error) int16 {
 			s.options.Logger.Warn("refused a Kafka group's request", "group", name[:min(len(name), 300)], "client", c.remote.String(), "reason", err)
 		})
 	}
-	return code.Code
+	return c.loggedCode(code.Code, err)
 }

@@ -30,7 +30,7 @@ func (c *conn) findCoordinator(ctx context.Context, request *kmsg.FindCoordinato
 	find := func(key string) kmsg.FindCoordinatorResponseCoordinator {
 		at, err := finder.find(ctx, request, key)
 		if err != nil {
-			return kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1, ErrorCode: groupCodes.of(err), ErrorMessage: messageOf(err)}
+			return kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1, ErrorCode: c.loggedCode(groupCodes.of(err), err), ErrorMessage: messageOf(err)}
 		}
 		return kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: at.number, Host: at.host, Port: at.port}
 	}

@@ -70,7 +70,7 @@ func (c *conn) metadata(ctx context.Context, request *kmsg.MetadataRequest) *kms
 		topic, err := c.topicForMetadata(ctx, wanted, request.Version < 4 || request.AllowAutoTopicCreation)
 		if err != nil {
 			missing := kmsg.NewMetadataResponseTopic()
-			missing.ErrorCode, missing.Topic, missing.TopicID = metadataCodes.of(err), wanted.Topic, wanted.TopicID
+			missing.ErrorCode, missing.Topic, missing.TopicID = c.loggedCode(metadataCodes.of(err), err), wanted.Topic, wanted.TopicID
 			add(missing)
 		} else if !seen[topic.Name] {
 			seen[topic.Name] = true

@@ -64,13 +64,14 @@ type scramChange struct {
 
 func (s *scramChange) name(number int8) auth.Mechanism {
 	m := auth.Mechanism(number)
-	if err := auth.CheckUserName(s.user); err != nil {
+	switch err := auth.CheckUserName(s.user); {
+	case err != nil:
 		s.refusal = explained(kerr.UnacceptableCredential, "%v", err)
-	} else if !slices.Contains(auth.Mechanisms[:], m) {
+	case !slices.Contains(auth.Mechanisms[:], m):
 		s.refusal = explained(kerr.UnsupportedSaslMechanism, "use SCRAM-SHA-256 or SCRAM-SHA-512")
-	} else if slices.Contains(s.named, m) {
+	case slices.Contains(s.named, m):
 		s.refusal = explained(kerr.DuplicateResource, "the request changes the user's %s twice", m)
-	} else {
+	default:
 		s.named = append(s.named, m)
 	}
 	return m

@@ -47,8 +47,9 @@ type Server struct {
 	metrics *metrics
 	shares  shareSessions
 
-	strays     advertise.Strays
-	complaints rate.Sometimes // keeps a misbehaving client from flooding the log
+	strays advertise.Strays
+	// These keep a misbehaving client from flooding the log.
+	complaints, denials rate.Sometimes
 
 	// ctx ends when Close begins, and forced when its grace period is over.
 	ctx, forced context.Context
@@ -64,6 +65,7 @@ func start(options Options, limits limits) (*Server, error) {
 		options: options, broker: options.Broker, limits: limits, budgets: newBudgets(limits),
 		shares:     shareSessions{byKey: map[sessionKey]*shareSession{}},
 		complaints: rate.Sometimes{First: 20, Interval: time.Second},
+		denials:    rate.Sometimes{First: 20, Interval: time.Second},
 	}
 	var err error
 	if s.metrics, err = newMetrics(options.Metrics, s.budgets); err != nil {

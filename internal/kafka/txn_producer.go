@@ -63,7 +63,7 @@ func (c *conn) txnCode(id string, withFenced int16, err error) int16 {
 			s.options.Logger.Warn("refused a Kafka producer's request", "transactional_id", id[:min(len(id), 300)], "client", c.remote.String(), "reason", err)
 		})
 	}
-	return txnCodes.of(err)
+	return c.loggedCode(txnCodes.of(err), err)
 }
 
 func txnCaller(id string, producer int64, epoch int16, implicit bool) txn.Caller {
