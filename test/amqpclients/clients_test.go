@@ -4,6 +4,7 @@ package amqpclients
 
 import (
 	"os"
+	"os/exec"
 	"reflect"
 	"testing"
 	"time"
@@ -52,11 +53,16 @@ func TestClients(t *testing.T) {
 	}))
 	check(t, channel.Close())
 
-	t.Run("amqplib", func(t *testing.T) { plaittest.RunSuite(t, plaittest.NodeTest("amqplib.test.js"), node) })
-	t.Run("pika", func(t *testing.T) { plaittest.RunSuite(t, plaittest.Pytest("test_pika.py"), node) })
+	secured := plaittest.StartWithApp(t, "all queue app.*", "all exchange app.*")
+	suite := func(command *exec.Cmd) *exec.Cmd {
+		command.Env = append(command.Environ(), "PLAITTEST_SECURED="+secured.AMQP)
+		return command
+	}
+	t.Run("amqplib", func(t *testing.T) { plaittest.RunSuite(t, suite(plaittest.NodeTest("amqplib.test.js")), node) })
+	t.Run("pika", func(t *testing.T) { plaittest.RunSuite(t, suite(plaittest.Pytest("test_pika.py")), node) })
 	t.Run("java", func(t *testing.T) {
 		classpath := plaittest.Maven(t, "java/target/test-classes", "--file", "java/pom.xml", "compiler:testCompile")
-		if plaittest.RunSuite(t, plaittest.JUnit(classpath, "plaitmq.amqp", ".*Test"), node, plaittest.Start(t)) == 0 {
+		if plaittest.RunSuite(t, suite(plaittest.JUnit(classpath, "plaitmq.amqp", ".*Test")), node, plaittest.Start(t)) == 0 {
 			t.Error("no broker was restarted")
 		}
 	})

@@ -20,7 +20,7 @@ func TestJava(t *testing.T) {
 			t.Run("single", func(t *testing.T) {
 				t.Parallel()
 				node := plaittest.Start(t)
-				runSuite(t, junit(t, version, classpath, ".*Test", node), node)
+				runSuite(t, withSecured(t, junit(t, version, classpath, ".*Test", node)), node)
 				expectCompressed(t, node, everyCodec)
 			})
 			if version == newestJava {

@@ -116,3 +116,17 @@ func TestKcatSendsInATransaction(t *testing.T) {
 	}
 	equal(t, "offsets and values", k.run(t, "", "-C", "-e", "-t", "t", "-f", "%o%s "), "0a 1b 3c ") // a marker takes an offset
 }
+
+// Its librdkafka also repeats its own nonce in SCRAM.
+func TestKcatLogsIn(t *testing.T) {
+	t.Parallel()
+	k := kcat{securedNode(t)}
+	as := func(mechanism, password string, args ...string) []string {
+		return append(args, "-X", "security.protocol=SASL_SSL", "-X", "enable.ssl.certificate.verification=false",
+			"-X", "sasl.mechanism="+mechanism, "-X", "sasl.username=app", "-X", "sasl.password="+password)
+	}
+	k.run(t, "mine\n", as("SCRAM-SHA-256", "app-password", "-P", "-t", "app-kcat")...)
+	equal(t, "read", k.run(t, "", as("PLAIN", "app-password", "-C", "-c", "1", "-t", "app-kcat")...), "mine\n")
+	k.expectRefusal(t, "Topic authorization failed", "", as("SCRAM-SHA-512", "app-password", "-C", "-t", "hidden")...)
+	plaittest.Eventually(t, "the remedy in the log", func() bool { return strings.Contains(k.node.Log(), "plaitmq user grant app read topic hidden") })
+}

@@ -32,3 +32,10 @@ func numbered(prefix string, count int) []string {
 	}
 	return values
 }
+
+func securedNode(t *testing.T) *plaittest.Node {
+	t.Helper()
+	node := plaittest.StartWithApp(t, "read,write topic app*", "read group app*")
+	node.CreateTopic("hidden", 1)
+	return node
+}

@@ -11,6 +11,6 @@ import (
 func TestKafkaJS(t *testing.T) {
 	t.Parallel()
 	node := plaittest.Start(t)
-	runSuite(t, plaittest.NodeTest("kafkajs.test.js"), node)
+	runSuite(t, withSecured(t, plaittest.NodeTest("kafkajs.test.js")), node)
 	expectCompressed(t, node, []string{"gzip", "none"})
 }

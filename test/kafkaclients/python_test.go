@@ -12,7 +12,7 @@ import (
 func TestConfluentKafka(t *testing.T) {
 	t.Parallel()
 	node := plaittest.Start(t)
-	runSuite(t, plaittest.Pytest("test_confluent.py"), node)
+	runSuite(t, withSecured(t, plaittest.Pytest("test_confluent.py")), node)
 	expectCompressed(t, node, everyCodec)
 }
 
@@ -28,7 +28,7 @@ func TestKafkaPython(t *testing.T) {
 			t.Parallel()
 			node, command := plaittest.Start(t), plaittest.Pytest("test_kafka_python.py")
 			command.Env = append(os.Environ(), "PYTHONPATH="+path, "PLAITTEST_VERSION="+version)
-			runSuite(t, command, node)
+			runSuite(t, withSecured(t, command), node)
 			expectCompressed(t, node, everyCodec)
 		})
 	}

@@ -21,6 +21,12 @@ func runSuite(t *testing.T, command *exec.Cmd, nodes ...*plaittest.Node) {
 	equal(t, "whether a node was killed", plaittest.RunSuite(t, command, nodes...) > 0, len(nodes) > 1)
 }
 
+// withSecured gives a suite a second node, which requires a login.
+func withSecured(t *testing.T, command *exec.Cmd) *exec.Cmd {
+	command.Env = append(command.Environ(), "PLAITTEST_SECURED="+securedNode(t).Kafka)
+	return command
+}
+
 // expectCompressed looks at the stored batches, since a client that doubts the broker's
 // support for a codec leaves it out and carries on.
 func expectCompressed(t *testing.T, node *plaittest.Node, want []string) {

@@ -136,4 +136,18 @@ describe("amqplib", { concurrency: true, timeout: 2 * patienceMs }, () => {
     await assert.rejects(channel.checkQueue(queue), { code: 404 });
     assert.match((await closed)[0].message, /NOT_FOUND - no queue/);
   });
+
+  test("a user logs in and keeps to its grants", async (t) => {
+    const credentials = amqplib.credentials.amqplain("app", "app-password");
+    const connection = await amqplib.connect(`amqp://${env.PLAITTEST_SECURED}`, { credentials });
+    t.after(() => connection.close());
+    await connection.updateSecret(Buffer.from("app-password"), "a test");
+    const channel = await connection.createConfirmChannel();
+    const { queue } = await channel.assertQueue("", { exclusive: true });
+    channel.sendToQueue(queue, Buffer.from("mine"));
+    assert.deepEqual(texts(await (await consume(channel, queue))(1)), ["mine"]);
+    const closed = once(channel, "error");
+    channel.publish("amq.topic", "", binary);
+    assert.match((await closed)[0].message, /ACCESS_REFUSED - write access to exchange 'amq.topic'/);
+  });
 });

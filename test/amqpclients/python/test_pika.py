@@ -154,3 +154,16 @@ def test_a_different_declaration_closes_only_its_channel(channel: BlockingChanne
 def test_a_wrong_password_is_refused() -> None:
     with pytest.raises(ProbableAuthenticationError, match="403"):
         connect("wrong")
+
+
+def test_a_user_logs_in_and_keeps_to_its_grants() -> None:
+    url = f"amqp://app:app-password@{os.environ['PLAITTEST_SECURED']}/%2F?stack_timeout={PATIENCE}"
+    with pika.BlockingConnection(pika.URLParameters(url)) as connection:
+        channel = connection.channel()
+        channel.exchange_declare("app.pika", "fanout")
+        queue = str(channel.queue_declare("", exclusive=True).method.queue)
+        channel.queue_bind(queue, "app.pika")
+        channel.basic_publish("app.pika", "", b"mine", BasicProperties(user_id="app"))
+        assert bodies(take(channel, queue, 1)) == [b"mine"]
+        with pytest.raises(ChannelClosedByBroker, match=r"403.*configure access to queue 'other'"):
+            channel.queue_declare("other")

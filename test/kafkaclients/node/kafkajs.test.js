@@ -7,7 +7,7 @@ import { setTimeout } from "node:timers/promises";
 import kafkajs from "kafkajs";
 
 /** @import { TestContext } from "node:test" */
-/** @import { KafkaMessage, Message, ProducerConfig, ProducerRecord } from "kafkajs" */
+/** @import { KafkaMessage, Message, ProducerConfig, ProducerRecord, SASLOptions } from "kafkajs" */
 
 const { CompressionTypes, ConfigResourceTypes, Kafka, Partitioners, logLevel } = kafkajs;
 const patienceMs = 60_000;
@@ -59,9 +59,9 @@ async function sendEight(t, topic, partitions, prefix) {
 const sortedValues = (messages) => messages.map(({ value }) => String(value)).sort();
 
 /** @param {TestContext} t @param {string} topic */
-async function join(t, topic, groupId = topic) {
+async function join(t, topic, groupId = topic, client = kafka) {
   // A consumer sits out its fetch before it rejoins or stops, by default for 5 s.
-  const consumer = kafka.consumer({ groupId, maxWaitTimeInMs: 200 });
+  const consumer = client.consumer({ groupId, maxWaitTimeInMs: 200 });
   t.after(() => consumer.disconnect());
   const member = {
     consumer,
@@ -190,4 +190,19 @@ describe("KafkaJS", { concurrency: true }, () => {
     }
     assert.deepEqual(sortedValues(await (await join(t, topic)).take(1)), ["committed"]);
   });
+
+  for (const mechanism of /** @type {const} */ (["plain", "scram-sha-256", "scram-sha-512"])) {
+    test(`a user logs in with ${mechanism}, and keeps to its grants`, async (t) => {
+      const sasl = /** @type {SASLOptions} */ ({ mechanism, username: "app", password: "app-password" });
+      const brokers = [String(env.PLAITTEST_SECURED)];
+      const secured = new Kafka({ brokers, sasl, connectionTimeout: patienceMs, logLevel: logLevel.NOTHING });
+      const producer = secured.producer({ createPartitioner: Partitioners.DefaultPartitioner });
+      t.after(() => producer.disconnect());
+      await producer.connect();
+      const [topic, messages] = [`app-${mechanism}`, [{ value: "mine" }]];
+      await producer.send({ topic, messages });
+      assert.deepEqual(sortedValues(await (await join(t, topic, topic, secured)).take(1)), ["mine"]);
+      await assert.rejects(producer.send({ topic: "hidden", messages }), /Topic authorization failed/);
+    });
+  }
 });

@@ -7,6 +7,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 BOOTSTRAP = os.environ["PLAITTEST_KAFKA"]
+# This node requires a login. Its user app may use the topics and groups that begin with app.
+SECURED = os.environ.get("PLAITTEST_SECURED", "")
+MECHANISMS = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
 PATIENCE = 60.0
 BORN = int(time.time() * 1000) - 3_600_000
 BINARY = b"\x00\xff\xfe\x01"

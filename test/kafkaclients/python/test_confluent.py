@@ -10,7 +10,9 @@ from confluent import ADMIN, Sender, Settings, contents, member, new_consumer, n
 from support import (
     AWKWARD,
     BORN,
+    MECHANISMS,
     PATIENCE,
+    SECURED,
     TEN_MS_APART,
     TOO_LARGE,
     Record,
@@ -119,3 +121,22 @@ def test_records_and_offsets_commit_together() -> None:
     with closing(new_consumer(unique("group"))) as consumer:
         consumer.assign([TopicPartition(target, 0, 0)])
         assert contents(take(consumer, 2)) == [records[0], records[2]]
+
+
+@pytest.mark.parametrize("mechanism", MECHANISMS)
+def test_a_user_logs_in_and_keeps_to_its_grants(mechanism: str) -> None:
+    topic, records = unique("app"), numbered("secured", 2)
+    login: Settings = {
+        "bootstrap.servers": SECURED,
+        "security.protocol": "SASL_PLAINTEXT",
+        "sasl.mechanism": mechanism,
+        "sasl.username": "app",
+        "sasl.password": "app-password",
+    }
+    send(topic, records, {**login, "enable.idempotence": True})
+    with member(topic, topic, {**login, "group.protocol": "consumer"}) as consumer:
+        assert contents(take(consumer, 2)) == records
+        assert "hidden" not in consumer.list_topics(timeout=PATIENCE).topics
+    sender = Sender("hidden", login)
+    sender.send(records[:1])
+    assert sender.flush() == [KafkaError.TOPIC_AUTHORIZATION_FAILED]

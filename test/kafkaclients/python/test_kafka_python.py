@@ -16,7 +16,9 @@ from support import (
     AWKWARD,
     BOOTSTRAP,
     BORN,
+    MECHANISMS,
     PATIENCE,
+    SECURED,
     TEN_MS_APART,
     TOO_LARGE,
     Record,
@@ -170,3 +172,23 @@ def test_only_committed_transactions_are_read(admin: Any) -> None:
     reader = KafkaConsumer(topic, **CONNECT, auto_offset_reset="earliest", isolation_level="read_committed")
     with closing(reader):
         assert [record.value for record in take(reader, 1)] == [b"committed"]
+
+
+@pytest.mark.parametrize("mechanism", MECHANISMS)
+def test_a_user_logs_in_and_keeps_to_its_grants(mechanism: str) -> None:
+    topic, records = unique("app"), numbered("secured", 2)
+    login = {
+        **CONNECT,
+        "bootstrap_servers": SECURED,
+        "security_protocol": "SASL_PLAINTEXT",
+        "sasl_mechanism": mechanism,
+        "sasl_plain_username": "app",
+        "sasl_plain_password": "app-password",
+    }
+    with closing(KafkaProducer(**login)) as producer:
+        for r in records:
+            producer.send(topic, r.value, r.key, timestamp_ms=r.timestamp).get(PATIENCE)
+        with pytest.raises(errors.TopicAuthorizationFailedError):
+            producer.send("hidden", b"").get(PATIENCE)
+    with closing(KafkaConsumer(topic, **login, group_id=topic, auto_offset_reset="earliest")) as consumer:
+        assert take(consumer, 2) == records

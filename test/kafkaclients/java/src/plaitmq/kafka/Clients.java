@@ -26,6 +26,7 @@ import org.apache.kafka.common.serialization.ByteArraySerializer;
 /** Clients of the broker that java_test.go has started, and the steps that tests share. */
 public final class Clients {
   public static final String BOOTSTRAP = System.getenv("PLAITTEST_KAFKA");
+  public static final String SECURED = System.getenv("PLAITTEST_SECURED");
   public static final Admin ADMIN = Admin.create(settings(Map.of()));
   /** Is long enough to give a poll work to do, and short enough to take turns. */
   public static final Duration TURN = Duration.ofMillis(50);
@@ -37,8 +38,17 @@ public final class Clients {
   /** Adds the broker's address to a client's settings. */
   public static Map<String, Object> settings(Map<String, ?> extra) {
     Map<String, Object> all = new HashMap<>(extra);
-    all.put("bootstrap.servers", BOOTSTRAP);
+    all.putIfAbsent("bootstrap.servers", BOOTSTRAP);
     return all;
+  }
+
+  /** Returns the settings for the second broker, which requires a login. */
+  public static Map<String, Object> login(String mechanism, String user, String password) {
+    String module = mechanism.equals("PLAIN") ? "plain.Plain" : "scram.Scram";
+    return new HashMap<>(Map.of("bootstrap.servers", SECURED,
+        "security.protocol", "SASL_PLAINTEXT", "sasl.mechanism", mechanism, "sasl.jaas.config",
+        "org.apache.kafka.common.security.%sLoginModule required username=\"%s\" password=\"%s\";"
+            .formatted(module, user, password)));
   }
 
   /** Returns a producer that has the default settings but for these. */

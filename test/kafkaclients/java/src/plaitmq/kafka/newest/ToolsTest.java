@@ -12,6 +12,8 @@ import static plaitmq.kafka.Clients.take;
 
 import java.io.ByteArrayOutputStream;
 import java.io.PrintStream;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.List;
 import java.util.Map;
 import java.util.function.Consumer;
@@ -19,18 +21,20 @@ import java.util.regex.Pattern;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.errors.ProducerFencedException;
 import org.apache.kafka.common.utils.internals.Exit;
+import org.apache.kafka.tools.AclCommand;
 import org.apache.kafka.tools.ConfigCommand;
 import org.apache.kafka.tools.TopicCommand;
 import org.apache.kafka.tools.TransactionsCommand;
 import org.apache.kafka.tools.consumer.group.ConsumerGroupCommand;
 import org.apache.kafka.tools.consumer.group.ShareGroupCommand;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
 import plaitmq.kafka.Clients;
 import plaitmq.kafka.Membership;
 
-/** Calls the classes behind kafka-topics, -configs, -transactions and the tools for groups. */
+/** Calls the classes behind kafka-topics, -configs, -acls, -transactions and those for groups. */
 class ToolsTest {
   @Test
   void kafkaTopics() {
@@ -145,6 +149,44 @@ class ToolsTest {
     }
   }
 
+  @Test
+  void kafkaAclsAndScramUsers(@TempDir Path directory) throws Exception {
+    Path settings = Files.write(directory.resolve("admin.properties"),
+        Clients.login("PLAIN", "admin", "the first admin's password").entrySet().stream()
+            .map(Object::toString).toList());
+    String admin = "--bootstrap-server " + Clients.SECURED + " --command-config " + settings + " ";
+    String user = admin + "--entity-type users --entity-name shop ";
+    String producer = "--allow-principal User:shop --producer --topic orders --idempotent"
+        + " --transactional-id shop";
+    final String consumer = "--allow-principal User:shop --consumer --topic orders --group shop";
+    expect(configs(user + "--alter --add-config SCRAM-SHA-512=[password=shop-password]"),
+        "^Completed");
+    expect(configs(user + "--describe"), "SCRAM-SHA-512=iterations=4096");
+    assertFalse(acls(admin + "--add " + producer).contains("exit code"));
+    assertFalse(acls(admin + "--add " + consumer).contains("exit code"));
+    expect(acls(admin + "--list --topic orders"), "User:shop, host=\\*, operation=WRITE", "=READ");
+    expect(acls(admin + "--add --deny-principal User:shop --operation Read --topic orders"),
+        "no DENY rules", "^exit code 1");
+
+    var login = Clients.login("SCRAM-SHA-512", "shop", "shop-password");
+    login.putAll(
+        Map.of("transactional.id", "shop", "group.id", "shop", "auto.offset.reset", "earliest"));
+    try (var sender = Clients.producer(login); var member = Clients.consumer(login)) {
+      sender.initTransactions();
+      sender.beginTransaction();
+      sender.send(new ProducerRecord<>("orders", Clients.bytes("tea")));
+      sender.commitTransaction();
+      assertEquals("", acls(admin + "--remove --force " + producer));
+      member.subscribe(List.of("orders"));
+      assertEquals(List.of("tea"), sortedValues(take(member, 1)));
+    }
+    assertFalse(acls(admin + "--list --principal User:shop").contains("WRITE"));
+  }
+
+  private static String acls(String arguments) {
+    return run(AclCommand::main, arguments);
+  }
+
   private static String transactions(String arguments) {
     return run(words -> assertDoesNotThrow(() -> TransactionsCommand.main(words)), arguments);
   }
@@ -175,7 +217,8 @@ class ToolsTest {
     System.setOut(output);
     System.setErr(output);
     try {
-      tool.accept(("--bootstrap-server " + Clients.BOOTSTRAP + " " + arguments).split(" "));
+      String server = "--bootstrap-server " + Clients.BOOTSTRAP + " ";
+      tool.accept((arguments.contains("--bootstrap") ? arguments : server + arguments).split(" "));
     } finally {
       System.setOut(out);
       System.setErr(err);
