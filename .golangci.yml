@@ -291,6 +291,7 @@ linters:
           list-mode: lax
           files: ["**/internal/admin/**", "!$test"]
           allow:
+            - github.com/plaitmq/plaitmq/internal/socket
             - github.com/plaitmq/plaitmq/internal/secure
             - github.com/plaitmq/plaitmq/internal/trace
             - github.com/plaitmq/plaitmq/internal/admin

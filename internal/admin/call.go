@@ -47,6 +47,9 @@ func admit(b *broker.Broker, memory *budget.Pool, next http.Handler) http.Handle
 	d := newDoor(b)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		who, err := d.identify(r)
+		if err == nil {
+			err = d.mayServe(r.URL.Path)
+		}
 		if err != nil {
 			d.refuse(w, r, err)
 			return

@@ -42,6 +42,7 @@ type limits struct {
 	memoryBytes int
 	stall       time.Duration
 	absence     time.Duration // after which a consumer is no member any more
+	strangers   int           // connections without a login, together with their HTTP/2 requests
 }
 
 var defaultLimits = limits{
@@ -51,6 +52,7 @@ var defaultLimits = limits{
 	memoryBytes: 128 << 20,
 	stall:       5 * time.Second,
 	absence:     30 * time.Second,
+	strangers:   1024,
 }
 
 // maxRequestBytes leaves room for the largest message, in base64, after a batch of small ones.

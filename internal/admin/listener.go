@@ -66,8 +66,11 @@ func (c *countedConn) Close() error {
 
 type tlsKey struct{}
 
-// noteTLS is the server's ConnContext.
-func noteTLS(ctx context.Context, conn net.Conn) context.Context {
+// noteConn is the server's ConnContext.
+func noteConn(ctx context.Context, conn net.Conn) context.Context {
+	if v, is := conn.(*visitor); is {
+		ctx, conn = context.WithValue(ctx, visitorKey{}, v), v.Conn
+	}
 	if secured, ok := conn.(*countedConn).Conn.(*secure.Conn); ok {
 		return context.WithValue(ctx, tlsKey{}, new(secured.State()))
 	}

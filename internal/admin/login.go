@@ -12,6 +12,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/plaitmq/plaitmq/api/plaitmq/v1/plaitmqv1connect"
 	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 )
@@ -25,6 +26,8 @@ const (
 var (
 	errNoLogin   = fmt.Errorf("%w: this broker requires a user and a password, or a token", broker.ErrLogin)
 	errCrossSite = fmt.Errorf("%w: a request with the console's cookie must come from the console's page", broker.ErrDenied)
+
+	errUnconfirmed = fmt.Errorf("%w: this node is not ready, and cannot confirm the login", broker.ErrUnavailable)
 )
 
 // door finds out who is behind a request, from its headers alone.
@@ -45,10 +48,27 @@ func (d door) identify(r *http.Request) (auth.Principal, error) {
 		return auth.Principal{Remote: r.RemoteAddr}, nil
 	}
 	who, err := d.logIn(r)
-	if errors.Is(err, broker.ErrLogin) && d.b.Ready() != nil { // this node may not know every user yet
-		return who, fmt.Errorf("%w: this node is not ready, and cannot confirm the login", broker.ErrUnavailable)
+	if err == nil {
+		welcome(r.Context())
+	} else if errors.Is(err, broker.ErrLogin) && d.b.Ready() != nil { // this node may not know every user yet
+		return who, errUnconfirmed
 	}
 	return who, err
+}
+
+// mayServe holds calls back on a node that has just started, whose users may be from before a revocation.
+// Those that an operator needs to find out why it stays so are let through.
+func (d door) mayServe(procedure string) error {
+	if !d.b.RequiresLogin() || d.b.Cluster().HasCaughtUp() {
+		return nil
+	}
+	switch procedure {
+	case plaitmqv1connect.NodeServiceGetStatusProcedure, plaitmqv1connect.NodeServiceListNodesProcedure,
+		plaitmqv1connect.ClusterServiceGetClusterStatusProcedure, plaitmqv1connect.DiskServiceGetDiskProcedure,
+		plaitmqv1connect.DiagnosisServiceDoctorProcedure:
+		return nil
+	}
+	return errUnconfirmed
 }
 
 func (d door) logIn(r *http.Request) (auth.Principal, error) {

@@ -82,9 +82,13 @@ func start(options Options, limits limits) (*Server, error) {
 		HTTP2:             &http.HTTP2Config{WriteByteTimeout: limits.request, MaxReadFrameSize: 64 << 10},
 		ErrorLog:          slog.NewLogLogger(options.Logger.Handler(), slog.LevelWarn),
 	}
-	s.http.Handler, s.http.ConnContext = showTLS(s.http.Handler), noteTLS
+	s.http.Handler, s.http.ConnContext = countStrangers(showTLS(s.http.Handler)), noteConn
+	listener := limitListener(options.Listener, maxConnections)
+	if options.Broker.RequiresLogin() {
+		listener = &strangers{Listener: listener, places: limits.strangers}
+	}
 	go func() {
-		err := s.http.Serve(limitListener(options.Listener, maxConnections))
+		err := s.http.Serve(listener)
 		if errors.Is(err, http.ErrServerClosed) {
 			err = nil
 		} else {

@@ -248,6 +248,9 @@ func (c *Cluster) Ready() error {
 	return nil
 }
 
+// HasCaughtUp is false from a start until the catalog is current. Meanwhile it is as old as its last checkpoint.
+func (c *Cluster) HasCaughtUp() bool { return c.registered.Load() }
+
 // NodeID is this node's id. A node that loses its disk returns under a new one.
 func (c *Cluster) NodeID() uint64 { return c.directory.nodeID }
 
