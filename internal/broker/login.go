@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"golang.org/x/sync/singleflight"
 	"golang.org/x/time/rate"
 
 	"github.com/plaitmq/plaitmq/internal/auth"
@@ -33,8 +32,7 @@ const hashingPatience = 5 * time.Second
 
 type logins struct {
 	failures failures
-	hashers  chan struct{}      // a slow hash takes one, so that logins get a quarter of the cores at most
-	hashing  singleflight.Group // a guess that comes again while it waits is not counted again, so it must cost nothing
+	hashers  chan struct{} // a slow hash takes one, so that logins get a quarter of the cores at most
 	pepper   [32]byte
 	memos    sync.Map // of a user's name to its *memo
 
@@ -86,24 +84,27 @@ func (b *Broker) userNamed(name string) *auth.User {
 func (b *Broker) LoginWithPassword(ctx context.Context, remote, name, password string) (auth.Principal, error) {
 	l, user := &b.access.logins, b.userNamed(name)
 	try, guess := newAttempt(remote, name), l.digestOf(user, password)
-	if l.failures.blocks(try) {
-		return b.refuseLogin(ctx, try, ErrLoginRate)
-	} else if known := l.memoOf(user).digest; hmac.Equal(known[:], guess[:]) {
-		return b.admitLogin(try, user)
+	settled, err := l.recall(try, user, guess)
+	if !settled {
+		err = b.verify(try, user, password, guess)
 	}
-	// It counts before it is hashed, or guesses could be made side by side.
-	if !l.failures.note(try, guess) || len(password) > auth.MaxPasswordBytes {
-		return b.refuseLogin(ctx, try, errWrongPassword)
-	}
-	switch right, err, _ := l.hashing.Do(string(guess[:])+name, func() (any, error) { return b.verify(user, name, password, guess) }); {
-	case err != nil:
+	if errors.Is(err, ErrLogin) {
+		return b.refuseLogin(ctx, try, err)
+	} else if err != nil {
 		return auth.Principal{}, err
-	case !right.(bool):
-		l.failures.confirm(try, guess)
-		return b.refuseLogin(ctx, try, errWrongPassword)
 	}
-	l.failures.forgive(try, guess)
 	return b.admitLogin(try, user)
+}
+
+// recall settles the attempts that need no hashing.
+func (l *logins) recall(try attempt, user *auth.User, guess digest) (settled bool, _ error) {
+	if l.failures.blocks(try) {
+		return true, ErrLoginRate
+	} else if l.failures.knowsWrong(try, guess) {
+		return true, errWrongPassword
+	}
+	known := l.memoOf(user).digest
+	return hmac.Equal(known[:], guess[:]), nil
 }
 
 func (l *logins) digestOf(user *auth.User, password string) digest {
@@ -113,23 +114,31 @@ func (l *logins) digestOf(user *auth.User, password string) digest {
 	return sha256.Sum256(append(input, password...))
 }
 
-func (b *Broker) verify(user *auth.User, name, password string, guess digest) (right bool, _ error) {
+// verify counts an attempt only once its turn has come, or a crowd of right ones would look like guesses.
+func (b *Broker) verify(try attempt, user *auth.User, password string, guess digest) error {
 	l := &b.access.logins
 	select {
 	case l.hashers <- struct{}{}:
 		defer func() { <-l.hashers }()
 	case <-time.After(hashingPatience):
-		return false, errHashingBusy
+		return errHashingBusy
 	}
-	known, stored := l.memoOf(user), b.madeUpScram(name, auth.ScramSHA256)
+	if settled, err := l.recall(try, user, guess); settled {
+		return err
+	}
+	stored := b.madeUpScram(try.user, auth.ScramSHA256)
 	if len(user.Password.Scrams) > 0 {
 		stored = user.Password.Scrams[0]
 	}
-	if right = stored.Matches(password); right {
-		known.digest = guess
-		l.memos.Store(user.Name, &known)
+	// It counts before it is hashed, or guesses could be made side by side.
+	l.failures.note(try, guess)
+	if len(password) > auth.MaxPasswordBytes || !stored.Matches(password) {
+		l.failures.confirm(try, guess)
+		return errWrongPassword
 	}
-	return right, nil
+	l.failures.forgive(try, guess)
+	l.memos.Store(user.Name, &memo{user.Password.ID, guess, l.memoOf(user).text})
+	return nil
 }
 
 // LoginWithToken never refuses a right token, as none can be guessed.

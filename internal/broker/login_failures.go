@@ -113,19 +113,25 @@ func (f *failures) blocks(try attempt) bool {
 	return address.isSpent(perAddress, now) && !f.welcomed.Contains(try.source)
 }
 
-// note counts a guess, which is zero if it cannot be told from others. It reports false for one that is known to be wrong.
-func (f *failures) note(try attempt, guess digest) bool {
+// note counts a guess, which is zero if it cannot be told from others.
+func (f *failures) note(try attempt, guess digest) {
 	try.user = strings.Clone(try.user)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	own, now := recordIn(f.sources, try.source), time.Now()
 	if guess != (digest{}) && own.last == guess {
-		return !own.lastWrong
+		return
 	}
 	own.last, own.lastWrong = guess, false
 	own.add(perUserAtAddress, now)
 	recordIn(f.addresses, try.address).add(perAddress, now)
-	return true
+}
+
+func (f *failures) knowsWrong(try attempt, guess digest) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	own, found := f.sources.Get(try.source)
+	return found && own.lastWrong && own.last == guess
 }
 
 // confirm says that a guess which was noted is wrong.
