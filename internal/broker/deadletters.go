@@ -95,6 +95,9 @@ func (s *Session) Redrive(ctx context.Context, filter DeadLetterFilter, perSecon
 				err = limiter.WaitN(ctx, len(letters))
 			}
 			if err == nil {
+				err = filter.mayGoOn("redrive continued")
+			}
+			if err == nil {
 				err = s.redrive(ctx, letters, target, report)
 			}
 		}
@@ -108,6 +111,11 @@ func (s *Session) mayEndDeadLetters(what string, owner auth.Resource) error {
 		return err
 	}
 	return s.mayChange(what, auth.Read, owner)
+}
+
+// mayGoOn comes before each step, since at a low rate even one page takes minutes.
+func (f *DeadLetterFilter) mayGoOn(what string) error {
+	return f.reader.mayEndDeadLetters(what, f.owner())
 }
 
 func (s *Session) redriveTarget(ctx context.Context, group string, from Queue) (Queue, error) {
@@ -166,6 +174,9 @@ func (s *Session) DropDeadLetters(ctx context.Context, filter DeadLetterFilter, 
 		return s.dropWorkLetters(ctx, filter, report)
 	}
 	return s.eachDeadLetterPage(ctx, filter, func(page []DeadLetter) error {
+		if err := filter.mayGoOn("dropping of dead letters continued"); err != nil {
+			return err
+		}
 		items := make([]*shardpb.Settle_Item, len(page))
 		for i := range page {
 			items[i] = &shardpb.Settle_Item{Action: shardpb.Settle_DROP, Queue: uint64(page[i].Queue.ID()), Offset: page[i].Offset}

@@ -60,9 +60,11 @@ func (s *Session) timerOfHandle(ctx context.Context, topic, handle string) (Held
 	id, err := s.HoldOf(ctx, locator)
 	if err != nil {
 		return Held{}, err
+	} else if id.Queue.Topic.Name != topic { // before any error could name the other topic
+		return Held{}, bad
 	}
 	timer, err := s.Hold(ctx, id)
-	if err == nil && (id.Queue.Topic.Name != topic || cmp.Or(string(timer.Message.ID), "-") != words[4]) {
+	if err == nil && cmp.Or(string(timer.Message.ID), "-") != words[4] {
 		err = bad
 	}
 	return timer, err

@@ -44,6 +44,8 @@ func (s *Session) User(name string) (*auth.User, error) {
 	return nil, notFound(ErrNoUser, name)
 }
 
+func (s *Session) mayAdminister(string) error { return s.May(auth.Administer, auth.Cluster) }
+
 func (s *Session) mayActFor(name string) error {
 	if name == s.principal.User {
 		return s.LoggedIn()
@@ -83,7 +85,7 @@ func (s *Session) PutUser(ctx context.Context, spec UserSpec) (*auth.User, error
 	if spec.ReplaceGrants || len(spec.Grants) > 0 {
 		details = append(details, "grants", describeGrants(spec.Grants))
 	}
-	return s.editUser(ctx, s.May(auth.Administer, auth.Cluster), spec.Name, s.b.applySpec(spec), what, details...)
+	return s.editUser(ctx, s.mayAdminister, spec.Name, s.b.applySpec(spec), what, details...)
 }
 
 func (b *Broker) applySpec(spec UserSpec) userEdit {
@@ -112,7 +114,7 @@ func (b *Broker) applySpec(spec UserSpec) userEdit {
 
 // DeleteUser also ends its logins.
 func (s *Session) DeleteUser(ctx context.Context, name string) error {
-	_, err := s.editUser(ctx, s.May(auth.Administer, auth.Cluster), name, func(u *auth.User) (*auth.User, error) {
+	_, err := s.editUser(ctx, s.mayAdminister, name, func(u *auth.User) (*auth.User, error) {
 		if u == nil {
 			return nil, notFound(ErrNoUser, name)
 		}
@@ -124,7 +126,7 @@ func (s *Session) DeleteUser(ctx context.Context, name string) error {
 // Grant adds to what a user may do.
 func (s *Session) Grant(ctx context.Context, name string, grants ...auth.Grant) (*auth.User, error) {
 	edit := existing(func(u *auth.User) error { return addGrants(u, grants) })
-	return s.editUser(ctx, s.May(auth.Administer, auth.Cluster), name, edit, "granted", "user", name, "grants", describeGrants(grants))
+	return s.editUser(ctx, s.mayAdminister, name, edit, "granted", "user", name, "grants", describeGrants(grants))
 }
 
 // Revoke takes actions from the grants that have the same patterns. It fails with ErrNoGrant, and
@@ -141,7 +143,7 @@ func (s *Session) Revoke(ctx context.Context, name string, grants ...auth.Grant)
 		}
 		return nil
 	})
-	return s.editUser(ctx, s.May(auth.Administer, auth.Cluster), name, edit, "revoked", "user", name, "grants", describeGrants(grants))
+	return s.editUser(ctx, s.mayAdminister, name, edit, "revoked", "user", name, "grants", describeGrants(grants))
 }
 
 func addGrants(u *auth.User, grants []auth.Grant) error {
@@ -187,9 +189,15 @@ func existing(edit func(*auth.User) error) userEdit {
 }
 
 // editUser is changeUser for a caller. It returns once the audit log has the change.
-func (s *Session) editUser(ctx context.Context, denial error, name string, edit userEdit, what string, details ...any) (user *auth.User, err error) {
-	if err = denial; err == nil {
-		user, err = s.b.changeUser(ctx, name, edit)
+func (s *Session) editUser(ctx context.Context, may func(name string) error, name string, edit userEdit, what string, details ...any) (user *auth.User, err error) {
+	if err = may(name); err == nil {
+		user, err = s.b.changeUser(ctx, name, func(u *auth.User) (*auth.User, error) {
+			// Only now is this node known to be current. A caller that has been revoked must not let itself in again.
+			if err := may(name); err != nil {
+				return nil, err
+			}
+			return edit(u)
+		})
 	}
 	if s.record(true, err, what, details); err == nil {
 		_ = s.b.flushAudit(ctx) // the change stands, and its entry is tried again

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"crypto/hmac"
 	"encoding/base32"
@@ -31,11 +32,8 @@ func (b *Broker) newPassword(user, text string) (auth.Password, error) {
 
 // SetPassword is for an admin, or for the user itself if it has logged in with its password.
 func (s *Session) SetPassword(ctx context.Context, name, password string) error {
-	refusal := s.mayIssueFor(name)
-	if refusal == nil {
-		refusal = invalid(auth.CheckPassword(password))
-	}
-	_, err := s.editUser(ctx, refusal, name, s.b.applySpec(UserSpec{Name: name, Password: password, OnlyIfPresent: true}), "password set", "user", name)
+	may := func(name string) error { return cmp.Or(s.mayIssueFor(name), invalid(auth.CheckPassword(password))) }
+	_, err := s.editUser(ctx, may, name, s.b.applySpec(UserSpec{Name: name, Password: password, OnlyIfPresent: true}), "password set", "user", name)
 	return err
 }
 
@@ -43,7 +41,7 @@ func (s *Session) SetPassword(ctx context.Context, name, password string) error 
 // that was given as text is gone then, and RocketMQ's signatures with it. A hash that was stored
 // in this way for the other mechanism stays, as on Kafka.
 func (s *Session) SetScram(ctx context.Context, name string, scram auth.Scram) error {
-	_, err := s.editUser(ctx, s.May(auth.Administer, auth.Cluster), name, func(u *auth.User) (*auth.User, error) {
+	_, err := s.editUser(ctx, s.mayAdminister, name, func(u *auth.User) (*auth.User, error) {
 		if u == nil {
 			u = &auth.User{Name: name}
 		} else if u.Password.Sealed != nil {
@@ -57,7 +55,7 @@ func (s *Session) SetScram(ctx context.Context, name string, scram auth.Scram) e
 
 // DeleteScram fails with ErrNoUser if there is no such hash. A password that was given as text goes as a whole.
 func (s *Session) DeleteScram(ctx context.Context, name string, mechanism auth.Mechanism) error {
-	_, err := s.editUser(ctx, s.May(auth.Administer, auth.Cluster), name, existing(func(u *auth.User) error {
+	_, err := s.editUser(ctx, s.mayAdminister, name, existing(func(u *auth.User) error {
 		if _, found := u.Password.Scram(mechanism); !found {
 			return fmt.Errorf("%w: %q has no password for %s", ErrNoUser, name, mechanism)
 		} else if u.Password.Sealed != nil {
@@ -87,7 +85,7 @@ func (s *Session) CreateToken(ctx context.Context, name, note string, life time.
 	if token.CreatedAtMs = now.UnixMilli(); life != 0 {
 		token.UntilMs = now.Add(life).UnixMilli()
 	}
-	_, err := s.editUser(ctx, s.mayIssueFor(name), name, existing(func(u *auth.User) error {
+	_, err := s.editUser(ctx, s.mayIssueFor, name, existing(func(u *auth.User) error {
 		u.Tokens = append(slices.DeleteFunc(u.Tokens, func(t auth.Token) bool { return t.UntilMs != 0 && t.UntilMs <= now.UnixMilli() }), token)
 		if life < 0 || life > MaxTokenLife {
 			return fmt.Errorf("%w life of a token: give up to %d days, or none for one that does not expire", ErrInvalid, MaxTokenLife/(24*time.Hour))
@@ -104,7 +102,7 @@ func (s *Session) CreateToken(ctx context.Context, name, note string, life time.
 
 // RevokeToken ends its logins too. It is for an admin, or for the token's user.
 func (s *Session) RevokeToken(ctx context.Context, name string, id auth.CredentialID) error {
-	_, err := s.editUser(ctx, s.mayActFor(name), name, existing(func(u *auth.User) error {
+	_, err := s.editUser(ctx, s.mayActFor, name, existing(func(u *auth.User) error {
 		if u.Token(id) == nil {
 			return fmt.Errorf("%w: user %q has none with id %s", ErrNoToken, name, id)
 		}

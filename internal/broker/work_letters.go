@@ -97,6 +97,8 @@ func (s *Session) redriveWork(ctx context.Context, filter DeadLetterFilter, step
 		for letters := range slices.Chunk(page, step) {
 			if err := limiter.WaitN(ctx, len(letters)); err != nil {
 				return err
+			} else if err := filter.mayGoOn("redrive continued"); err != nil {
+				return err
 			} else if err := s.checkUnconsumed(ctx, letters[0].Queue.Topic); err != nil {
 				return err
 			} else if err := s.reviveAll(ctx, filter.Work, letters, report); err != nil {
@@ -147,7 +149,7 @@ func (s *Session) reviveAll(ctx context.Context, work *WorkLetters, letters []De
 
 func (s *Session) dropWorkLetters(ctx context.Context, filter DeadLetterFilter, report func(*DeadLetter, error) error) error {
 	return s.eachWorkLetterPage(ctx, filter, func(page []DeadLetter) error {
-		err := s.checkUnconsumed(ctx, page[0].Queue.Topic)
+		err := cmp.Or(filter.mayGoOn("dropping of dead letters continued"), s.checkUnconsumed(ctx, page[0].Queue.Topic))
 		if err == nil {
 			err = s.b.settleLetters(ctx, page)
 		}

@@ -1,0 +1,92 @@
+package broker
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"github.com/plaitmq/plaitmq/internal/auth"
+	"github.com/plaitmq/plaitmq/internal/message"
+)
+
+func TestARedriveEndsWithItsGrant(t *testing.T) {
+	inSecured(t, func(t *testing.T, h *harness) {
+		ctx, q := t.Context(), h.queue("orders")
+		for offset := range int64(3) {
+			h.send(q, "body")
+			must(t, h.SendBack(ctx, Locator(q.ID(), offset), "id", Failure{Group: "g", Level: -1}))
+		}
+		s, redriven := h.newUser("ann", "read topic orders", "read,manage group g"), 0
+		err := s.Redrive(ctx, DeadLetterFilter{Group: "g"}, 1, func(*DeadLetter, error) error {
+			if redriven++; redriven == 1 {
+				ok(h.Revoke(ctx, "ann", grants("manage group g")...))
+			}
+			return nil
+		})
+		if wantDenied(t, "the redrive", err); redriven != 1 {
+			t.Fatalf("%d were redriven", redriven)
+		}
+	})
+}
+
+func TestAChangeToUsersIsJudgedByTheCurrentOnes(t *testing.T) {
+	inSecured(t, func(t *testing.T, h *harness) {
+		ctx, ann := t.Context(), h.newUser("ann")
+		ok(h.b.EnsureAdmin(ctx, ""))
+		ok(h.PutUser(ctx, UserSpec{Name: "ann", Admin: new(true)}))
+		// The demotion arrives between the first check and the change, as it does on a node that is behind.
+		checks := 0
+		may := func(name string) error {
+			err := ann.mayAdminister(name)
+			if checks++; checks == 1 {
+				ok(h.PutUser(ctx, UserSpec{Name: "ann", Admin: new(false)}))
+			}
+			return err
+		}
+		wantDenied(t, "the change", errorOf(ann.editUser(ctx, may, "ann", h.b.applySpec(UserSpec{Name: "ann", Admin: new(true)}), "user set")))
+	})
+}
+
+func TestARecallNamesNoOtherTopic(t *testing.T) {
+	inSecured(t, func(t *testing.T, h *harness) {
+		handle := RecallHandle(h.queue("hidden"), message.HeldOffset, "id")
+		_, err := h.newUser("ann", "write topic own").RecallByHandle(t.Context(), "own", handle)
+		if !errors.Is(err, ErrNotRecalled) || strings.Contains(err.Error(), "hidden") {
+			t.Fatal(err)
+		}
+	})
+}
+
+func TestRightLoginsThatWaitAreNoGuesses(t *testing.T) {
+	inSecured(t, func(t *testing.T, h *harness) {
+		ctx, hashers, outcomes := t.Context(), h.b.access.logins.hashers, make(chan error)
+		// Any hash will do, and one of a single iteration takes no time.
+		salt := []byte("the salt of all these users")
+		password := auth.Password{ID: 1, Scrams: []auth.Scram{auth.NewScram(auth.ScramSHA256, salt, 1, auth.ScramSHA256.HMAC([]byte(testPassword), append(salt, 0, 0, 0, 1)))}}
+		for range cap(hashers) {
+			hashers <- struct{}{}
+		}
+		count := perAddress.burst + 10
+		for i := range count {
+			ok(h.b.changeUser(ctx, fmt.Sprint("user", i), func(*auth.User) (*auth.User, error) {
+				return &auth.User{Name: fmt.Sprint("user", i), Password: password}, nil
+			}))
+		}
+		for i := range count {
+			go func() {
+				outcomes <- errorOf(h.b.LoginWithPassword(ctx, "10.0.0.1:1", fmt.Sprint("user", i), testPassword))
+			}()
+		}
+		synctest.Wait()
+		for range cap(hashers) {
+			<-hashers
+		}
+		for range count {
+			if err := <-outcomes; err != nil {
+				t.Error(err)
+			}
+		}
+	})
+}
