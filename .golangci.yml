@@ -21,7 +21,7 @@ linters:
       rules:
         leaves:
           list-mode: lax
-          files: ["**/internal/message/**", "**/internal/filter/**", "**/internal/auth/**", "**/internal/config/**", "**/internal/disk/**", "**/internal/budget/**", "**/internal/metric/**", "**/internal/advertise/**", "**/internal/pipe/**", "**/internal/secret/**", "**/internal/dial/**", "**/api/**", "!$test"]
+          files: ["**/internal/message/**", "**/internal/filter/**", "**/internal/auth/**", "**/internal/config/**", "**/internal/disk/**", "**/internal/budget/**", "**/internal/metric/**", "**/internal/advertise/**", "**/internal/pipe/**", "**/internal/console/**", "**/internal/secret/**", "**/internal/dial/**", "**/api/**", "!$test"]
           allow:
             - github.com/plaitmq/plaitmq/internal/secret
             - github.com/plaitmq/plaitmq/internal/advertise
@@ -295,6 +295,7 @@ linters:
             - github.com/plaitmq/plaitmq/internal/secure
             - github.com/plaitmq/plaitmq/internal/trace
             - github.com/plaitmq/plaitmq/internal/admin
+            - github.com/plaitmq/plaitmq/internal/console
             - github.com/plaitmq/plaitmq/internal/interest
             - github.com/plaitmq/plaitmq/internal/group
             - github.com/plaitmq/plaitmq/api

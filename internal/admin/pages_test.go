@@ -37,6 +37,10 @@ func TestListsComeInPages(t *testing.T) {
 	}
 
 	f.send(0, "one", "two")
+	f.send(3, "three")
+	counted := must(topics.ListTopics(ctx, &pb.ListTopicsRequest{Page: &pb.Page{Skip: 3}, Contents: true}))
+	expect(t, "the messages of orders", counted.GetTopics()[0].GetContents().GetMessages(), 3)
+
 	for group, topic := range map[string]string{"audit": "logs", "billing": "orders", "mail": "logs"} {
 		must(f.messages.Begin(ctx, &pb.BeginRequest{Topic: topic, Group: group, From: &pb.Point{Kind: &pb.Point_First{First: true}}}))
 	}

@@ -9,7 +9,6 @@ import (
 
 	pb "github.com/plaitmq/plaitmq/api/plaitmq/v1"
 	"github.com/plaitmq/plaitmq/internal/broker"
-	"github.com/plaitmq/plaitmq/internal/filter"
 )
 
 // One answer steps back over no more than this many markers and aborted records.
@@ -41,11 +40,10 @@ func (q *query) newest(ctx context.Context, before []*pb.Position) error {
 	for hidden := 0; len(heads) > 0 && !q.found.full() && hidden < maxHiddenSteps; {
 		at, count := heads[len(heads)-1].Position, len(q.found.messages)
 		heads = heads[:len(heads)-1]
-		if _, err := q.found.read(ctx, at, 1, filter.Tags{}); err != nil {
+		if _, err := q.addAt(ctx, at); err != nil {
 			return err
-		}
-		if len(q.found.messages) == count || q.found.messages[count].GetOffset() != at.Offset { // a read passes over what is hidden
-			q.found.messages, hidden = q.found.messages[:count], hidden+1
+		} else if len(q.found.messages) == count {
+			hidden++
 		}
 		if err := enter(at); err != nil {
 			return err

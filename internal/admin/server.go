@@ -24,6 +24,7 @@ import (
 	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/budget"
+	"github.com/plaitmq/plaitmq/internal/console"
 	"github.com/plaitmq/plaitmq/internal/diagnose"
 	"github.com/plaitmq/plaitmq/internal/exchange"
 	"github.com/plaitmq/plaitmq/internal/pipe"
@@ -145,6 +146,7 @@ func (s *Server) routes(options Options, limits limits) http.Handler {
 	d := newDoor(options.Broker)
 	d.mount(mux)
 
+	console.Mount(mux)
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		if err := options.Broker.Ready(); err != nil {

@@ -20,8 +20,14 @@ func (s *service) ListTopics(ctx context.Context, request *pb.ListTopicsRequest)
 		return !matches(topic.Name) || request.GetOrdinary() && !s.isOrdinary(topic)
 	})
 	response := &pb.ListTopicsResponse{Total: uint32(len(topics))}
+	counting, cancel := context.WithTimeout(ctx, contentsTimeout)
+	defer cancel()
+	confirmed := broker.Confirmed{}
 	for _, topic := range pageOf(topics, request.GetPage()) {
-		response.Topics = append(response.Topics, s.describeTopic(topic))
+		described := s.describeTopic(topic)
+		if response.Topics = append(response.Topics, described); request.GetContents() && counting.Err() == nil {
+			described.Contents = contentsOf(counting, topic, confirmed)
+		}
 	}
 	return response, nil
 }

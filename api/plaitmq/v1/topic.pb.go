@@ -34,7 +34,9 @@ type Topic struct {
 	Attributes  map[string]string      `protobuf:"bytes,6,rep,name=attributes,proto3" json:"attributes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	CreatedAt   *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
 	// Set if it holds the messages of an AMQP queue or delayed-message exchange.
-	Owner         *AmqpOwner `protobuf:"bytes,8,opt,name=owner,proto3" json:"owner,omitempty"`
+	Owner *AmqpOwner `protobuf:"bytes,8,opt,name=owner,proto3" json:"owner,omitempty"`
+	// Only in a list that asks for it, and absent there if a shard does not answer in time.
+	Contents      *TopicContents `protobuf:"bytes,9,opt,name=contents,proto3" json:"contents,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -125,6 +127,66 @@ func (x *Topic) GetOwner() *AmqpOwner {
 	return nil
 }
 
+func (x *Topic) GetContents() *TopicContents {
+	if x != nil {
+		return x.Contents
+	}
+	return nil
+}
+
+type TopicContents struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The offsets that its queues span, so it also counts what compaction took.
+	Messages      int64                  `protobuf:"varint,1,opt,name=messages,proto3" json:"messages,omitempty"`
+	LastStoredAt  *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=last_stored_at,json=lastStoredAt,proto3" json:"last_stored_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TopicContents) Reset() {
+	*x = TopicContents{}
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TopicContents) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TopicContents) ProtoMessage() {}
+
+func (x *TopicContents) ProtoReflect() protoreflect.Message {
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TopicContents.ProtoReflect.Descriptor instead.
+func (*TopicContents) Descriptor() ([]byte, []int) {
+	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *TopicContents) GetMessages() int64 {
+	if x != nil {
+		return x.Messages
+	}
+	return 0
+}
+
+func (x *TopicContents) GetLastStoredAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.LastStoredAt
+	}
+	return nil
+}
+
 // It has either a queue or an exchange.
 type AmqpOwner struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -137,7 +199,7 @@ type AmqpOwner struct {
 
 func (x *AmqpOwner) Reset() {
 	*x = AmqpOwner{}
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[1]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -149,7 +211,7 @@ func (x *AmqpOwner) String() string {
 func (*AmqpOwner) ProtoMessage() {}
 
 func (x *AmqpOwner) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[1]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -162,7 +224,7 @@ func (x *AmqpOwner) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AmqpOwner.ProtoReflect.Descriptor instead.
 func (*AmqpOwner) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{1}
+	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *AmqpOwner) GetVhost() string {
@@ -203,7 +265,7 @@ type TopicSettings struct {
 
 func (x *TopicSettings) Reset() {
 	*x = TopicSettings{}
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[2]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -215,7 +277,7 @@ func (x *TopicSettings) String() string {
 func (*TopicSettings) ProtoMessage() {}
 
 func (x *TopicSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[2]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -228,7 +290,7 @@ func (x *TopicSettings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicSettings.ProtoReflect.Descriptor instead.
 func (*TopicSettings) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{2}
+	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *TopicSettings) GetReadQueues() int32 {
@@ -282,7 +344,7 @@ type QueueStatus struct {
 
 func (x *QueueStatus) Reset() {
 	*x = QueueStatus{}
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[3]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -294,7 +356,7 @@ func (x *QueueStatus) String() string {
 func (*QueueStatus) ProtoMessage() {}
 
 func (x *QueueStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[3]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -307,7 +369,7 @@ func (x *QueueStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueStatus.ProtoReflect.Descriptor instead.
 func (*QueueStatus) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{3}
+	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *QueueStatus) GetQueue() int32 {
@@ -349,14 +411,16 @@ type ListTopicsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Page  *Page                  `protobuf:"bytes,1,opt,name=page,proto3" json:"page,omitempty"`
 	// Leaves out groups' retry and dead-letter topics, and those of AMQP's queues and exchanges.
-	Ordinary      bool `protobuf:"varint,2,opt,name=ordinary,proto3" json:"ordinary,omitempty"`
+	Ordinary bool `protobuf:"varint,2,opt,name=ordinary,proto3" json:"ordinary,omitempty"`
+	// Asks the shards what each listed topic holds.
+	Contents      bool `protobuf:"varint,3,opt,name=contents,proto3" json:"contents,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListTopicsRequest) Reset() {
 	*x = ListTopicsRequest{}
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[4]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -368,7 +432,7 @@ func (x *ListTopicsRequest) String() string {
 func (*ListTopicsRequest) ProtoMessage() {}
 
 func (x *ListTopicsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[4]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -381,7 +445,7 @@ func (x *ListTopicsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTopicsRequest.ProtoReflect.Descriptor instead.
 func (*ListTopicsRequest) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{4}
+	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ListTopicsRequest) GetPage() *Page {
@@ -398,6 +462,13 @@ func (x *ListTopicsRequest) GetOrdinary() bool {
 	return false
 }
 
+func (x *ListTopicsRequest) GetContents() bool {
+	if x != nil {
+		return x.Contents
+	}
+	return false
+}
+
 type ListTopicsResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Topics []*Topic               `protobuf:"bytes,1,rep,name=topics,proto3" json:"topics,omitempty"`
@@ -409,7 +480,7 @@ type ListTopicsResponse struct {
 
 func (x *ListTopicsResponse) Reset() {
 	*x = ListTopicsResponse{}
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[5]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -421,7 +492,7 @@ func (x *ListTopicsResponse) String() string {
 func (*ListTopicsResponse) ProtoMessage() {}
 
 func (x *ListTopicsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[5]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -434,7 +505,7 @@ func (x *ListTopicsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTopicsResponse.ProtoReflect.Descriptor instead.
 func (*ListTopicsResponse) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{5}
+	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ListTopicsResponse) GetTopics() []*Topic {
@@ -460,7 +531,7 @@ type GetTopicRequest struct {
 
 func (x *GetTopicRequest) Reset() {
 	*x = GetTopicRequest{}
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[6]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -472,7 +543,7 @@ func (x *GetTopicRequest) String() string {
 func (*GetTopicRequest) ProtoMessage() {}
 
 func (x *GetTopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[6]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -485,7 +556,7 @@ func (x *GetTopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTopicRequest.ProtoReflect.Descriptor instead.
 func (*GetTopicRequest) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{6}
+	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *GetTopicRequest) GetName() string {
@@ -505,7 +576,7 @@ type GetTopicResponse struct {
 
 func (x *GetTopicResponse) Reset() {
 	*x = GetTopicResponse{}
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[7]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -517,7 +588,7 @@ func (x *GetTopicResponse) String() string {
 func (*GetTopicResponse) ProtoMessage() {}
 
 func (x *GetTopicResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[7]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -530,7 +601,7 @@ func (x *GetTopicResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTopicResponse.ProtoReflect.Descriptor instead.
 func (*GetTopicResponse) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{7}
+	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GetTopicResponse) GetTopic() *Topic {
@@ -557,7 +628,7 @@ type CreateTopicRequest struct {
 
 func (x *CreateTopicRequest) Reset() {
 	*x = CreateTopicRequest{}
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[8]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -569,7 +640,7 @@ func (x *CreateTopicRequest) String() string {
 func (*CreateTopicRequest) ProtoMessage() {}
 
 func (x *CreateTopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[8]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -582,7 +653,7 @@ func (x *CreateTopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTopicRequest.ProtoReflect.Descriptor instead.
 func (*CreateTopicRequest) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{8}
+	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *CreateTopicRequest) GetName() string {
@@ -608,7 +679,7 @@ type CreateTopicResponse struct {
 
 func (x *CreateTopicResponse) Reset() {
 	*x = CreateTopicResponse{}
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[9]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -620,7 +691,7 @@ func (x *CreateTopicResponse) String() string {
 func (*CreateTopicResponse) ProtoMessage() {}
 
 func (x *CreateTopicResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[9]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -633,7 +704,7 @@ func (x *CreateTopicResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTopicResponse.ProtoReflect.Descriptor instead.
 func (*CreateTopicResponse) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{9}
+	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *CreateTopicResponse) GetTopic() *Topic {
@@ -653,7 +724,7 @@ type UpdateTopicRequest struct {
 
 func (x *UpdateTopicRequest) Reset() {
 	*x = UpdateTopicRequest{}
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[10]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -665,7 +736,7 @@ func (x *UpdateTopicRequest) String() string {
 func (*UpdateTopicRequest) ProtoMessage() {}
 
 func (x *UpdateTopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[10]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -678,7 +749,7 @@ func (x *UpdateTopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateTopicRequest.ProtoReflect.Descriptor instead.
 func (*UpdateTopicRequest) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{10}
+	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *UpdateTopicRequest) GetName() string {
@@ -704,7 +775,7 @@ type UpdateTopicResponse struct {
 
 func (x *UpdateTopicResponse) Reset() {
 	*x = UpdateTopicResponse{}
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[11]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -716,7 +787,7 @@ func (x *UpdateTopicResponse) String() string {
 func (*UpdateTopicResponse) ProtoMessage() {}
 
 func (x *UpdateTopicResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[11]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -729,7 +800,7 @@ func (x *UpdateTopicResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateTopicResponse.ProtoReflect.Descriptor instead.
 func (*UpdateTopicResponse) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{11}
+	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *UpdateTopicResponse) GetTopic() *Topic {
@@ -748,7 +819,7 @@ type DeleteTopicRequest struct {
 
 func (x *DeleteTopicRequest) Reset() {
 	*x = DeleteTopicRequest{}
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[12]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -760,7 +831,7 @@ func (x *DeleteTopicRequest) String() string {
 func (*DeleteTopicRequest) ProtoMessage() {}
 
 func (x *DeleteTopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[12]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -773,7 +844,7 @@ func (x *DeleteTopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteTopicRequest.ProtoReflect.Descriptor instead.
 func (*DeleteTopicRequest) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{12}
+	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *DeleteTopicRequest) GetName() string {
@@ -791,7 +862,7 @@ type DeleteTopicResponse struct {
 
 func (x *DeleteTopicResponse) Reset() {
 	*x = DeleteTopicResponse{}
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[13]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -803,7 +874,7 @@ func (x *DeleteTopicResponse) String() string {
 func (*DeleteTopicResponse) ProtoMessage() {}
 
 func (x *DeleteTopicResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[13]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -816,7 +887,7 @@ func (x *DeleteTopicResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteTopicResponse.ProtoReflect.Descriptor instead.
 func (*DeleteTopicResponse) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{13}
+	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{14}
 }
 
 // Exactly one of before and positions is given.
@@ -837,7 +908,7 @@ type TrimTopicRequest struct {
 
 func (x *TrimTopicRequest) Reset() {
 	*x = TrimTopicRequest{}
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[14]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -849,7 +920,7 @@ func (x *TrimTopicRequest) String() string {
 func (*TrimTopicRequest) ProtoMessage() {}
 
 func (x *TrimTopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[14]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -862,7 +933,7 @@ func (x *TrimTopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrimTopicRequest.ProtoReflect.Descriptor instead.
 func (*TrimTopicRequest) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{14}
+	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *TrimTopicRequest) GetName() string {
@@ -912,7 +983,7 @@ type TrimTopicResponse struct {
 
 func (x *TrimTopicResponse) Reset() {
 	*x = TrimTopicResponse{}
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[15]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -924,7 +995,7 @@ func (x *TrimTopicResponse) String() string {
 func (*TrimTopicResponse) ProtoMessage() {}
 
 func (x *TrimTopicResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[15]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -937,7 +1008,7 @@ func (x *TrimTopicResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrimTopicResponse.ProtoReflect.Descriptor instead.
 func (*TrimTopicResponse) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{15}
+	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *TrimTopicResponse) GetApplied() bool {
@@ -975,7 +1046,7 @@ type QueueTrim struct {
 
 func (x *QueueTrim) Reset() {
 	*x = QueueTrim{}
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[16]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -987,7 +1058,7 @@ func (x *QueueTrim) String() string {
 func (*QueueTrim) ProtoMessage() {}
 
 func (x *QueueTrim) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[16]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1000,7 +1071,7 @@ func (x *QueueTrim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueTrim.ProtoReflect.Descriptor instead.
 func (*QueueTrim) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{16}
+	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *QueueTrim) GetQueue() int32 {
@@ -1040,7 +1111,7 @@ type GetCompactionRequest struct {
 
 func (x *GetCompactionRequest) Reset() {
 	*x = GetCompactionRequest{}
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[17]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1052,7 +1123,7 @@ func (x *GetCompactionRequest) String() string {
 func (*GetCompactionRequest) ProtoMessage() {}
 
 func (x *GetCompactionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[17]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1065,7 +1136,7 @@ func (x *GetCompactionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCompactionRequest.ProtoReflect.Descriptor instead.
 func (*GetCompactionRequest) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{17}
+	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *GetCompactionRequest) GetName() string {
@@ -1084,7 +1155,7 @@ type GetCompactionResponse struct {
 
 func (x *GetCompactionResponse) Reset() {
 	*x = GetCompactionResponse{}
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[18]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1096,7 +1167,7 @@ func (x *GetCompactionResponse) String() string {
 func (*GetCompactionResponse) ProtoMessage() {}
 
 func (x *GetCompactionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[18]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1109,7 +1180,7 @@ func (x *GetCompactionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCompactionResponse.ProtoReflect.Descriptor instead.
 func (*GetCompactionResponse) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{18}
+	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *GetCompactionResponse) GetQueues() []*QueueCompaction {
@@ -1140,7 +1211,7 @@ type QueueCompaction struct {
 
 func (x *QueueCompaction) Reset() {
 	*x = QueueCompaction{}
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[19]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1152,7 +1223,7 @@ func (x *QueueCompaction) String() string {
 func (*QueueCompaction) ProtoMessage() {}
 
 func (x *QueueCompaction) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[19]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1165,7 +1236,7 @@ func (x *QueueCompaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueCompaction.ProtoReflect.Descriptor instead.
 func (*QueueCompaction) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{19}
+	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *QueueCompaction) GetQueue() int32 {
@@ -1240,7 +1311,7 @@ type CompactTopicRequest struct {
 
 func (x *CompactTopicRequest) Reset() {
 	*x = CompactTopicRequest{}
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[20]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1252,7 +1323,7 @@ func (x *CompactTopicRequest) String() string {
 func (*CompactTopicRequest) ProtoMessage() {}
 
 func (x *CompactTopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[20]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1265,7 +1336,7 @@ func (x *CompactTopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactTopicRequest.ProtoReflect.Descriptor instead.
 func (*CompactTopicRequest) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{20}
+	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CompactTopicRequest) GetName() string {
@@ -1283,7 +1354,7 @@ type CompactTopicResponse struct {
 
 func (x *CompactTopicResponse) Reset() {
 	*x = CompactTopicResponse{}
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[21]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1295,7 +1366,7 @@ func (x *CompactTopicResponse) String() string {
 func (*CompactTopicResponse) ProtoMessage() {}
 
 func (x *CompactTopicResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_plaitmq_v1_topic_proto_msgTypes[21]
+	mi := &file_plaitmq_v1_topic_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1308,7 +1379,7 @@ func (x *CompactTopicResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactTopicResponse.ProtoReflect.Descriptor instead.
 func (*CompactTopicResponse) Descriptor() ([]byte, []int) {
-	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{21}
+	return file_plaitmq_v1_topic_proto_rawDescGZIP(), []int{22}
 }
 
 var File_plaitmq_v1_topic_proto protoreflect.FileDescriptor
@@ -1316,7 +1387,7 @@ var File_plaitmq_v1_topic_proto protoreflect.FileDescriptor
 const file_plaitmq_v1_topic_proto_rawDesc = "" +
 	"\n" +
 	"\x16plaitmq/v1/topic.proto\x12\n" +
-	"plaitmq.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15plaitmq/v1/page.proto\x1a\x19plaitmq/v1/position.proto\"\x81\x03\n" +
+	"plaitmq.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15plaitmq/v1/page.proto\x1a\x19plaitmq/v1/position.proto\"\xb8\x03\n" +
 	"\x05Topic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1f\n" +
 	"\vread_queues\x18\x02 \x01(\x05R\n" +
@@ -1329,10 +1400,14 @@ const file_plaitmq_v1_topic_proto_rawDesc = "" +
 	"attributes\x129\n" +
 	"\n" +
 	"created_at\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\tcreatedAt\x12+\n" +
-	"\x05owner\x18\b \x01(\v2\x15.plaitmq.v1.AmqpOwnerR\x05owner\x1a=\n" +
+	"\x05owner\x18\b \x01(\v2\x15.plaitmq.v1.AmqpOwnerR\x05owner\x125\n" +
+	"\bcontents\x18\t \x01(\v2\x19.plaitmq.v1.TopicContentsR\bcontents\x1a=\n" +
 	"\x0fAttributesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"S\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"m\n" +
+	"\rTopicContents\x12\x1a\n" +
+	"\bmessages\x18\x01 \x01(\x03R\bmessages\x12@\n" +
+	"\x0elast_stored_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\flastStoredAt\"S\n" +
 	"\tAmqpOwner\x12\x14\n" +
 	"\x05vhost\x18\x01 \x01(\tR\x05vhost\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\tR\x05queue\x12\x1a\n" +
@@ -1358,10 +1433,11 @@ const file_plaitmq_v1_topic_proto_rawDesc = "" +
 	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x10\n" +
 	"\x03end\x18\x03 \x01(\x03R\x03end\x12@\n" +
 	"\x0elast_stored_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\flastStoredAt\x12\x14\n" +
-	"\x05shard\x18\x05 \x01(\x05R\x05shard\"U\n" +
+	"\x05shard\x18\x05 \x01(\x05R\x05shard\"q\n" +
 	"\x11ListTopicsRequest\x12$\n" +
 	"\x04page\x18\x01 \x01(\v2\x10.plaitmq.v1.PageR\x04page\x12\x1a\n" +
-	"\bordinary\x18\x02 \x01(\bR\bordinary\"U\n" +
+	"\bordinary\x18\x02 \x01(\bR\bordinary\x12\x1a\n" +
+	"\bcontents\x18\x03 \x01(\bR\bcontents\"U\n" +
 	"\x12ListTopicsResponse\x12)\n" +
 	"\x06topics\x18\x01 \x03(\v2\x11.plaitmq.v1.TopicR\x06topics\x12\x14\n" +
 	"\x05total\x18\x02 \x01(\rR\x05total\"%\n" +
@@ -1445,79 +1521,82 @@ func file_plaitmq_v1_topic_proto_rawDescGZIP() []byte {
 	return file_plaitmq_v1_topic_proto_rawDescData
 }
 
-var file_plaitmq_v1_topic_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_plaitmq_v1_topic_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_plaitmq_v1_topic_proto_goTypes = []any{
 	(*Topic)(nil),                 // 0: plaitmq.v1.Topic
-	(*AmqpOwner)(nil),             // 1: plaitmq.v1.AmqpOwner
-	(*TopicSettings)(nil),         // 2: plaitmq.v1.TopicSettings
-	(*QueueStatus)(nil),           // 3: plaitmq.v1.QueueStatus
-	(*ListTopicsRequest)(nil),     // 4: plaitmq.v1.ListTopicsRequest
-	(*ListTopicsResponse)(nil),    // 5: plaitmq.v1.ListTopicsResponse
-	(*GetTopicRequest)(nil),       // 6: plaitmq.v1.GetTopicRequest
-	(*GetTopicResponse)(nil),      // 7: plaitmq.v1.GetTopicResponse
-	(*CreateTopicRequest)(nil),    // 8: plaitmq.v1.CreateTopicRequest
-	(*CreateTopicResponse)(nil),   // 9: plaitmq.v1.CreateTopicResponse
-	(*UpdateTopicRequest)(nil),    // 10: plaitmq.v1.UpdateTopicRequest
-	(*UpdateTopicResponse)(nil),   // 11: plaitmq.v1.UpdateTopicResponse
-	(*DeleteTopicRequest)(nil),    // 12: plaitmq.v1.DeleteTopicRequest
-	(*DeleteTopicResponse)(nil),   // 13: plaitmq.v1.DeleteTopicResponse
-	(*TrimTopicRequest)(nil),      // 14: plaitmq.v1.TrimTopicRequest
-	(*TrimTopicResponse)(nil),     // 15: plaitmq.v1.TrimTopicResponse
-	(*QueueTrim)(nil),             // 16: plaitmq.v1.QueueTrim
-	(*GetCompactionRequest)(nil),  // 17: plaitmq.v1.GetCompactionRequest
-	(*GetCompactionResponse)(nil), // 18: plaitmq.v1.GetCompactionResponse
-	(*QueueCompaction)(nil),       // 19: plaitmq.v1.QueueCompaction
-	(*CompactTopicRequest)(nil),   // 20: plaitmq.v1.CompactTopicRequest
-	(*CompactTopicResponse)(nil),  // 21: plaitmq.v1.CompactTopicResponse
-	nil,                           // 22: plaitmq.v1.Topic.AttributesEntry
-	nil,                           // 23: plaitmq.v1.TopicSettings.AttributesEntry
-	nil,                           // 24: plaitmq.v1.TrimTopicResponse.UnreadEntry
-	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
-	(*Page)(nil),                  // 26: plaitmq.v1.Page
-	(*Point)(nil),                 // 27: plaitmq.v1.Point
-	(*Position)(nil),              // 28: plaitmq.v1.Position
+	(*TopicContents)(nil),         // 1: plaitmq.v1.TopicContents
+	(*AmqpOwner)(nil),             // 2: plaitmq.v1.AmqpOwner
+	(*TopicSettings)(nil),         // 3: plaitmq.v1.TopicSettings
+	(*QueueStatus)(nil),           // 4: plaitmq.v1.QueueStatus
+	(*ListTopicsRequest)(nil),     // 5: plaitmq.v1.ListTopicsRequest
+	(*ListTopicsResponse)(nil),    // 6: plaitmq.v1.ListTopicsResponse
+	(*GetTopicRequest)(nil),       // 7: plaitmq.v1.GetTopicRequest
+	(*GetTopicResponse)(nil),      // 8: plaitmq.v1.GetTopicResponse
+	(*CreateTopicRequest)(nil),    // 9: plaitmq.v1.CreateTopicRequest
+	(*CreateTopicResponse)(nil),   // 10: plaitmq.v1.CreateTopicResponse
+	(*UpdateTopicRequest)(nil),    // 11: plaitmq.v1.UpdateTopicRequest
+	(*UpdateTopicResponse)(nil),   // 12: plaitmq.v1.UpdateTopicResponse
+	(*DeleteTopicRequest)(nil),    // 13: plaitmq.v1.DeleteTopicRequest
+	(*DeleteTopicResponse)(nil),   // 14: plaitmq.v1.DeleteTopicResponse
+	(*TrimTopicRequest)(nil),      // 15: plaitmq.v1.TrimTopicRequest
+	(*TrimTopicResponse)(nil),     // 16: plaitmq.v1.TrimTopicResponse
+	(*QueueTrim)(nil),             // 17: plaitmq.v1.QueueTrim
+	(*GetCompactionRequest)(nil),  // 18: plaitmq.v1.GetCompactionRequest
+	(*GetCompactionResponse)(nil), // 19: plaitmq.v1.GetCompactionResponse
+	(*QueueCompaction)(nil),       // 20: plaitmq.v1.QueueCompaction
+	(*CompactTopicRequest)(nil),   // 21: plaitmq.v1.CompactTopicRequest
+	(*CompactTopicResponse)(nil),  // 22: plaitmq.v1.CompactTopicResponse
+	nil,                           // 23: plaitmq.v1.Topic.AttributesEntry
+	nil,                           // 24: plaitmq.v1.TopicSettings.AttributesEntry
+	nil,                           // 25: plaitmq.v1.TrimTopicResponse.UnreadEntry
+	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
+	(*Page)(nil),                  // 27: plaitmq.v1.Page
+	(*Point)(nil),                 // 28: plaitmq.v1.Point
+	(*Position)(nil),              // 29: plaitmq.v1.Position
 }
 var file_plaitmq_v1_topic_proto_depIdxs = []int32{
-	22, // 0: plaitmq.v1.Topic.attributes:type_name -> plaitmq.v1.Topic.AttributesEntry
-	25, // 1: plaitmq.v1.Topic.created_at:type_name -> google.protobuf.Timestamp
-	1,  // 2: plaitmq.v1.Topic.owner:type_name -> plaitmq.v1.AmqpOwner
-	23, // 3: plaitmq.v1.TopicSettings.attributes:type_name -> plaitmq.v1.TopicSettings.AttributesEntry
-	25, // 4: plaitmq.v1.QueueStatus.last_stored_at:type_name -> google.protobuf.Timestamp
-	26, // 5: plaitmq.v1.ListTopicsRequest.page:type_name -> plaitmq.v1.Page
-	0,  // 6: plaitmq.v1.ListTopicsResponse.topics:type_name -> plaitmq.v1.Topic
-	0,  // 7: plaitmq.v1.GetTopicResponse.topic:type_name -> plaitmq.v1.Topic
-	3,  // 8: plaitmq.v1.GetTopicResponse.queues:type_name -> plaitmq.v1.QueueStatus
-	2,  // 9: plaitmq.v1.CreateTopicRequest.settings:type_name -> plaitmq.v1.TopicSettings
-	0,  // 10: plaitmq.v1.CreateTopicResponse.topic:type_name -> plaitmq.v1.Topic
-	2,  // 11: plaitmq.v1.UpdateTopicRequest.settings:type_name -> plaitmq.v1.TopicSettings
-	0,  // 12: plaitmq.v1.UpdateTopicResponse.topic:type_name -> plaitmq.v1.Topic
-	27, // 13: plaitmq.v1.TrimTopicRequest.before:type_name -> plaitmq.v1.Point
-	28, // 14: plaitmq.v1.TrimTopicRequest.positions:type_name -> plaitmq.v1.Position
-	16, // 15: plaitmq.v1.TrimTopicResponse.queues:type_name -> plaitmq.v1.QueueTrim
-	24, // 16: plaitmq.v1.TrimTopicResponse.unread:type_name -> plaitmq.v1.TrimTopicResponse.UnreadEntry
-	19, // 17: plaitmq.v1.GetCompactionResponse.queues:type_name -> plaitmq.v1.QueueCompaction
-	25, // 18: plaitmq.v1.QueueCompaction.last_pass_at:type_name -> google.protobuf.Timestamp
-	4,  // 19: plaitmq.v1.TopicService.ListTopics:input_type -> plaitmq.v1.ListTopicsRequest
-	6,  // 20: plaitmq.v1.TopicService.GetTopic:input_type -> plaitmq.v1.GetTopicRequest
-	8,  // 21: plaitmq.v1.TopicService.CreateTopic:input_type -> plaitmq.v1.CreateTopicRequest
-	10, // 22: plaitmq.v1.TopicService.UpdateTopic:input_type -> plaitmq.v1.UpdateTopicRequest
-	12, // 23: plaitmq.v1.TopicService.DeleteTopic:input_type -> plaitmq.v1.DeleteTopicRequest
-	14, // 24: plaitmq.v1.TopicService.TrimTopic:input_type -> plaitmq.v1.TrimTopicRequest
-	17, // 25: plaitmq.v1.TopicService.GetCompaction:input_type -> plaitmq.v1.GetCompactionRequest
-	20, // 26: plaitmq.v1.TopicService.CompactTopic:input_type -> plaitmq.v1.CompactTopicRequest
-	5,  // 27: plaitmq.v1.TopicService.ListTopics:output_type -> plaitmq.v1.ListTopicsResponse
-	7,  // 28: plaitmq.v1.TopicService.GetTopic:output_type -> plaitmq.v1.GetTopicResponse
-	9,  // 29: plaitmq.v1.TopicService.CreateTopic:output_type -> plaitmq.v1.CreateTopicResponse
-	11, // 30: plaitmq.v1.TopicService.UpdateTopic:output_type -> plaitmq.v1.UpdateTopicResponse
-	13, // 31: plaitmq.v1.TopicService.DeleteTopic:output_type -> plaitmq.v1.DeleteTopicResponse
-	15, // 32: plaitmq.v1.TopicService.TrimTopic:output_type -> plaitmq.v1.TrimTopicResponse
-	18, // 33: plaitmq.v1.TopicService.GetCompaction:output_type -> plaitmq.v1.GetCompactionResponse
-	21, // 34: plaitmq.v1.TopicService.CompactTopic:output_type -> plaitmq.v1.CompactTopicResponse
-	27, // [27:35] is the sub-list for method output_type
-	19, // [19:27] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	23, // 0: plaitmq.v1.Topic.attributes:type_name -> plaitmq.v1.Topic.AttributesEntry
+	26, // 1: plaitmq.v1.Topic.created_at:type_name -> google.protobuf.Timestamp
+	2,  // 2: plaitmq.v1.Topic.owner:type_name -> plaitmq.v1.AmqpOwner
+	1,  // 3: plaitmq.v1.Topic.contents:type_name -> plaitmq.v1.TopicContents
+	26, // 4: plaitmq.v1.TopicContents.last_stored_at:type_name -> google.protobuf.Timestamp
+	24, // 5: plaitmq.v1.TopicSettings.attributes:type_name -> plaitmq.v1.TopicSettings.AttributesEntry
+	26, // 6: plaitmq.v1.QueueStatus.last_stored_at:type_name -> google.protobuf.Timestamp
+	27, // 7: plaitmq.v1.ListTopicsRequest.page:type_name -> plaitmq.v1.Page
+	0,  // 8: plaitmq.v1.ListTopicsResponse.topics:type_name -> plaitmq.v1.Topic
+	0,  // 9: plaitmq.v1.GetTopicResponse.topic:type_name -> plaitmq.v1.Topic
+	4,  // 10: plaitmq.v1.GetTopicResponse.queues:type_name -> plaitmq.v1.QueueStatus
+	3,  // 11: plaitmq.v1.CreateTopicRequest.settings:type_name -> plaitmq.v1.TopicSettings
+	0,  // 12: plaitmq.v1.CreateTopicResponse.topic:type_name -> plaitmq.v1.Topic
+	3,  // 13: plaitmq.v1.UpdateTopicRequest.settings:type_name -> plaitmq.v1.TopicSettings
+	0,  // 14: plaitmq.v1.UpdateTopicResponse.topic:type_name -> plaitmq.v1.Topic
+	28, // 15: plaitmq.v1.TrimTopicRequest.before:type_name -> plaitmq.v1.Point
+	29, // 16: plaitmq.v1.TrimTopicRequest.positions:type_name -> plaitmq.v1.Position
+	17, // 17: plaitmq.v1.TrimTopicResponse.queues:type_name -> plaitmq.v1.QueueTrim
+	25, // 18: plaitmq.v1.TrimTopicResponse.unread:type_name -> plaitmq.v1.TrimTopicResponse.UnreadEntry
+	20, // 19: plaitmq.v1.GetCompactionResponse.queues:type_name -> plaitmq.v1.QueueCompaction
+	26, // 20: plaitmq.v1.QueueCompaction.last_pass_at:type_name -> google.protobuf.Timestamp
+	5,  // 21: plaitmq.v1.TopicService.ListTopics:input_type -> plaitmq.v1.ListTopicsRequest
+	7,  // 22: plaitmq.v1.TopicService.GetTopic:input_type -> plaitmq.v1.GetTopicRequest
+	9,  // 23: plaitmq.v1.TopicService.CreateTopic:input_type -> plaitmq.v1.CreateTopicRequest
+	11, // 24: plaitmq.v1.TopicService.UpdateTopic:input_type -> plaitmq.v1.UpdateTopicRequest
+	13, // 25: plaitmq.v1.TopicService.DeleteTopic:input_type -> plaitmq.v1.DeleteTopicRequest
+	15, // 26: plaitmq.v1.TopicService.TrimTopic:input_type -> plaitmq.v1.TrimTopicRequest
+	18, // 27: plaitmq.v1.TopicService.GetCompaction:input_type -> plaitmq.v1.GetCompactionRequest
+	21, // 28: plaitmq.v1.TopicService.CompactTopic:input_type -> plaitmq.v1.CompactTopicRequest
+	6,  // 29: plaitmq.v1.TopicService.ListTopics:output_type -> plaitmq.v1.ListTopicsResponse
+	8,  // 30: plaitmq.v1.TopicService.GetTopic:output_type -> plaitmq.v1.GetTopicResponse
+	10, // 31: plaitmq.v1.TopicService.CreateTopic:output_type -> plaitmq.v1.CreateTopicResponse
+	12, // 32: plaitmq.v1.TopicService.UpdateTopic:output_type -> plaitmq.v1.UpdateTopicResponse
+	14, // 33: plaitmq.v1.TopicService.DeleteTopic:output_type -> plaitmq.v1.DeleteTopicResponse
+	16, // 34: plaitmq.v1.TopicService.TrimTopic:output_type -> plaitmq.v1.TrimTopicResponse
+	19, // 35: plaitmq.v1.TopicService.GetCompaction:output_type -> plaitmq.v1.GetCompactionResponse
+	22, // 36: plaitmq.v1.TopicService.CompactTopic:output_type -> plaitmq.v1.CompactTopicResponse
+	29, // [29:37] is the sub-list for method output_type
+	21, // [21:29] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_plaitmq_v1_topic_proto_init() }
@@ -1527,14 +1606,14 @@ func file_plaitmq_v1_topic_proto_init() {
 	}
 	file_plaitmq_v1_page_proto_init()
 	file_plaitmq_v1_position_proto_init()
-	file_plaitmq_v1_topic_proto_msgTypes[2].OneofWrappers = []any{}
+	file_plaitmq_v1_topic_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_plaitmq_v1_topic_proto_rawDesc), len(file_plaitmq_v1_topic_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   25,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
