@@ -67,8 +67,9 @@ def test_a_user_does_what_it_is_granted(clients: Clients, caplog: pytest.LogCapt
     assert 'user "app" may not' in caplog.text  # the SDK only logs why
 
     clients.configuration = secured("a wrong password")
-    with pytest.raises(Exception, match="wrong user or password"):
-        clients.producer("app-python")
+    with pytest.raises(Exception, match="failed to fetch"):
+        clients.producer("app-python").send(message("app-python", "refused"))
+    assert "wrong user or password" in caplog.text
 
 
 def test_filters(clients: Clients) -> None:
