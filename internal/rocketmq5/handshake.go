@@ -22,7 +22,8 @@ func (a admitter) ServerHandshake(client net.Conn) (net.Conn, credentials.AuthIn
 	c, err := a.server.admit(client)
 	if err != nil {
 		return nil, nil, err
-	} else if socket.IsTLS(client) {
+	}
+	if socket.IsTLS(client) {
 		c.count(securityTLS)
 	} else {
 		c.count(securityNone)

@@ -9,7 +9,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	dto "github.com/prometheus/client_model/go"
-	"google.golang.org/grpc"
 
 	"github.com/plaitmq/plaitmq/internal/broker"
 	"github.com/plaitmq/plaitmq/internal/broker/brokertest"
@@ -76,8 +75,8 @@ func (h *harness) setGroup(attributes map[string]string) {
 	ok(h.t, h.session.EditGroupAttributes(h.t.Context(), "billing", broker.AttributeEdit{Set: attributes}))
 }
 
-func (h *harness) dial(options ...grpc.DialOption) *grpctest.Client {
-	return grpctest.Dial(h.t, h.address, "orders", "billing", options...)
+func (h *harness) dial() *grpctest.Client {
+	return grpctest.Dial(h.t, h.address, "orders", "billing")
 }
 
 func (h *harness) send(c *grpctest.Client, messages ...*pb.Message) *pb.SendResultEntry {
