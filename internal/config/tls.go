@@ -9,7 +9,10 @@ import (
 
 // The values of the tls setting.
 const (
-	TLSAuto, TLSRequired, TLSOptional, TLSOff = "auto", "required", "optional", "off"
+	TLSAuto     = "auto"
+	TLSRequired = "required"
+	TLSOptional = "optional"
+	TLSOff      = "off"
 )
 
 // CAVariable names the file with the certificates that the command line's client commands trust.

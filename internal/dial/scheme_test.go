@@ -7,7 +7,7 @@ import (
 
 func TestALoginLeavesTheMachineOnlyByTLS(t *testing.T) {
 	for address, want := range map[string]string{
-		"127.0.0.1": "http", " 127.0.0.2:9800": "http", "[::1]:9800": "http", "LocalHost:1": "http",
+		"127.0.0.1": "http", "127.0.0.2:9800": "http", "[::1]:9800": "http", "LocalHost:1": "http",
 		"192.0.2.1:9800": "https", "mq": "https", "localhost.example": "https", "127.0.0.1.example": "https",
 	} {
 		if got := Scheme(address, false, true); got != want || Scheme(address, false, false) != "http" || Scheme(address, true, false) != "https" {

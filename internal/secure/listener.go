@@ -82,12 +82,12 @@ func (l *listener) Close() error {
 
 func (l *listener) run() {
 	for l.ctx.Err() == nil {
-		socket, err := l.Listener.Accept()
-		if err != nil {
+		switch socket, err := l.Listener.Accept(); {
+		case err != nil:
 			l.offer(accepted{err: err}) // the server knows how long to pause
-		} else if l.arrivals.Take(l.ctx, 1) != nil {
+		case l.arrivals.Take(l.ctx, 1) != nil:
 			_ = socket.Close()
-		} else {
+		default:
 			l.running.Go(func() {
 				defer l.arrivals.Give(1)
 				if conn := l.admit(socket); conn == nil || !l.offer(accepted{conn: conn}) {
