@@ -98,7 +98,7 @@ type Resource struct {
 	Name        string
 }
 
-// Any, as a grant's name or virtual host, matches all. At the end of a name it makes a prefix.
+// Any matches all, as a grant's name or virtual host. At the end of a name it makes a prefix.
 const Any = "*"
 
 // Cluster is the nodes, and the settings that belong to no other resource.

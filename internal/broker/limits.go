@@ -56,11 +56,13 @@ func (s *Session) EditLimit(ctx context.Context, subject Subject, edit LimitEdit
 	}
 	if err = s.Sync(ctx); err != nil {
 		return before, after, err
-	} else if subject.Kind == catalog.TopicSubject && s.KnownTopic(subject.Name) == nil {
+	}
+	switch {
+	case subject.Kind == catalog.TopicSubject && s.KnownTopic(subject.Name) == nil:
 		return before, after, notFound(ErrNoTopic, subject.Name)
-	} else if subject.Kind == catalog.UserSubject && subject.Name != AnyClient && s.b.userNamed(subject.Name) == noUser {
+	case subject.Kind == catalog.UserSubject && subject.Name != AnyClient && s.b.userNamed(subject.Name) == noUser:
 		return before, after, notFound(ErrNoUser, subject.Name)
-	} else if len(subject.Name) > maxClientNameBytes && subject.Kind == catalog.ClientSubject || !utf8.ValidString(subject.Name) {
+	case len(subject.Name) > maxClientNameBytes && subject.Kind == catalog.ClientSubject || !utf8.ValidString(subject.Name):
 		return before, after, fmt.Errorf("%w name of a client: give up to %d bytes of text", ErrInvalid, maxClientNameBytes)
 	}
 	before = s.Limits()[subject]

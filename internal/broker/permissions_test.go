@@ -188,7 +188,7 @@ func TestARevocationEndsWaitsAndConsumersAtOnce(t *testing.T) {
 		q, s, ctx := h.queue("orders"), h.newUser("ann", "read topic ord*", "read group *"), t.Context()
 		var leaseErr, logout error
 		woken, sink, borrower := false, &endSink{}, s.NewBorrower()
-		defer borrower.Close(ctx) //nolint:errcheck // nothing is lent
+		defer borrower.Close(ctx)
 		ok(borrower.Consume(ctx, Source{Topic: q.Topic, Group: ok(s.Subscribe(ctx, "standing", "orders"))}, ConsumeOptions{NoAck: true}, sink)).Start()
 		h.send(q, "seen")
 		request := LeaseRequest{Group: ok(s.Subscribe(ctx, "polling", "orders")), Queues: []Queue{q}, MaxCount: 9, MaxBytes: 999, For: time.Hour, Wait: time.Hour}

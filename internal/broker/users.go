@@ -219,11 +219,12 @@ func (b *Broker) changeUser(ctx context.Context, name string, edit userEdit) (*a
 			command.OnlyIfRevision, user = user.Revision, user.Clone()
 		}
 		user, err := edit(user)
-		if err == ErrNoUser { //nolint:errorlint // the bare one lacks the name
+		switch {
+		case err == ErrNoUser: //nolint:errorlint // the bare one lacks the name
 			return nil, notFound(ErrNoUser, name)
-		} else if err != nil {
+		case err != nil:
 			return nil, err
-		} else if user != nil {
+		case user != nil:
 			user.Revision, user.CreatedAtMs = rand.Uint64()|1, cmp.Or(user.CreatedAtMs, b.cluster.Now().UnixMilli())
 			command.User = catalog.SavedUser(user)
 		}

@@ -55,7 +55,8 @@ func (l *auditLog) add(entries []*catalogpb.AuditEntry) {
 		l.last++
 		e.Number = l.last
 		at := shelfOf(e)
-		shelf := append(l.shelves[at], e)
+		shelf := l.shelves[at]
+		shelf = append(shelf, e)
 		if len(shelf) > shelfSizes[at] {
 			if shelf[0].Number <= l.saved {
 				l.dropped = append(l.dropped, shelf[0].Number)

@@ -113,11 +113,12 @@ func (p *program) getUser(command *cobra.Command, args []string) error {
 }
 
 func (p *program) printGrants(user *pb.User) {
-	if user.GetAdmin() {
+	switch {
+	case user.GetAdmin():
 		p.sentence("user %q is an admin, and may do everything", user.GetName())
-	} else if len(user.GetGrants()) == 0 {
+	case len(user.GetGrants()) == 0:
 		p.sentence("user %q may do nothing", user.GetName())
-	} else {
+	default:
 		p.sentence("user %q may:", user.GetName())
 	}
 	rows := [][]string{row("ACTIONS", "KIND", "NAME", "VHOST")}

@@ -8,7 +8,9 @@ import (
 
 // The values of the auth setting.
 const (
-	AuthAuto, AuthOn, AuthOff = "auto", "on", "off"
+	AuthAuto = "auto"
+	AuthOn   = "on"
+	AuthOff  = "off"
 )
 
 // These have no flags for their secrets, which other users could see.
@@ -16,7 +18,9 @@ const (
 	// AdminPasswordVariable holds the password of the first admin.
 	AdminPasswordVariable = variablePrefix + "ADMIN_PASSWORD"
 	// UserVariable, PasswordVariable and TokenVariable say who the command line's client commands log in as.
-	UserVariable, PasswordVariable, TokenVariable = variablePrefix + "USER", variablePrefix + "PASSWORD", variablePrefix + "TOKEN"
+	UserVariable     = variablePrefix + "USER"
+	PasswordVariable = variablePrefix + "PASSWORD"
+	TokenVariable    = variablePrefix + "TOKEN"
 )
 
 // Secret is a text that prints as stars.

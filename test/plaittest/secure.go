@@ -11,7 +11,10 @@ import (
 )
 
 // Admin and AdminPassword log in to a node that has SecureFlags.
-const Admin, AdminPassword = "admin", "the first admin's password"
+const (
+	Admin         = "admin"
+	AdminPassword = "the first admin's password"
+)
 
 const adminPasswordFlag = "--admin-password-file"
 
