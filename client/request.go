@@ -17,6 +17,10 @@ import (
 // maxRequestItems is the most batches and single messages that the broker takes with a stamp.
 const maxRequestItems = 1024
 
+// maxBatchedHeadBytes is so small that a key and headers fit into a dead letter however they are escaped.
+// The broker checks larger ones only in a message that travels alone.
+const maxBatchedHeadBytes = 4 << 10
+
 // outgoing is a message on its way.
 type outgoing struct {
 	Routed
@@ -27,9 +31,9 @@ type outgoing struct {
 	done          func(Receipt, error)
 }
 
-// travelsAlone is true of a message that has something which a Kafka batch has no place for.
+// travelsAlone is true of a message that has something which a Kafka batch has no place for, or that the broker must check.
 func (o *outgoing) travelsAlone() bool {
-	return o.ID != "" || o.Delay != 0 || !o.DeliverAt.IsZero() || o.producerGroup != ""
+	return o.ID != "" || o.Delay != 0 || !o.DeliverAt.IsZero() || o.producerGroup != "" || o.size-len(o.Body) > maxBatchedHeadBytes
 }
 
 // request is messages to one topic, in as few Kafka batches as keep each queue's order.

@@ -98,7 +98,7 @@ func sendThroughLosses(t *testing.T, r *sendRig) {
 
 func TestABadMessageFailsAlone(t *testing.T) {
 	r := newSendRig(t, Options{}, map[string]string{"max-message-size": "64KiB"})
-	bad := map[int]error{1: ErrInvalid, 3: ErrTooLarge, 4: ErrInvalid, 5: ErrInvalid, 7: ErrTooLarge, 8: ErrInvalid}
+	bad := map[int]error{1: ErrInvalid, 3: ErrTooLarge, 4: ErrInvalid, 5: ErrInvalid, 7: ErrInvalid, 8: ErrInvalid}
 	batch := make([]Message, 10)
 	for i := range batch {
 		batch[i] = keyed(fmt.Sprint(i))
@@ -303,5 +303,18 @@ func TestTheSDKLinksNeitherTheBrokerNorADatabaseDriver(t *testing.T) {
 		if strings.Contains(string(listed), heavy) {
 			t.Errorf("it links %s", heavy)
 		}
+	}
+}
+
+func TestHeadersThatADeadLetterCouldNotHoldAreRefused(t *testing.T) {
+	r := newSendRig(t, Options{}, nil)
+	fitting := strings.Repeat("h", 20<<10)
+	r.send(Message{Topic: "orders", Headers: map[string]string{"a": fitting}, Body: []byte("fits")})
+	_, err := r.Client.Send(t.Context(), Message{Topic: "orders", Headers: map[string]string{"a": fitting, "b": fitting}})
+	if !errors.Is(err, ErrInvalid) {
+		t.Fatalf("40 KiB of headers: %v", err)
+	}
+	if r.expectOrders("fits"); r.stored("orders")[0].GetHeaders()["a"] != fitting {
+		t.Fatal("the header was altered")
 	}
 }
