@@ -6,7 +6,6 @@ import (
 
 	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/catalog"
-	"github.com/plaitmq/plaitmq/internal/format/rocketmq"
 	"github.com/plaitmq/plaitmq/internal/message"
 	"github.com/plaitmq/plaitmq/internal/shard"
 )
@@ -53,8 +52,7 @@ func (b *Broker) fillDeadLetter(record *message.Record, stored *message.Stored, 
 		return err
 	}
 	if from.Name != catalog.RetryPrefix+group {
-		m.ReconsumeTimes = 0
-		m.Properties.Set(rocketmq.PropertyRetryTopic, from.Name)
+		markOrigin(&m, from)
 	}
 	m.ReconsumeTimes += int32(tries)
 	m.Properties.Set(ReasonHeader, reason)

@@ -1,7 +1,7 @@
 package broker
 
 import (
-	"maps"
+	"cmp"
 	"slices"
 	"strings"
 
@@ -203,29 +203,43 @@ func (s *Session) guardOf(topic *catalog.Topic) *Session {
 
 func (s *Session) mayReadCopy(m *message.Stored) error { return s.mayReadOrigin(originOf(m)) }
 
-// originOf borrows the name of the topic that a retry or dead letter came from.
+// firstTopicHeader is on the copy of another group's retry or dead letter, whose RETRY_TOPIC names only that group's topic.
+const firstTopicHeader = "plait-first-topic"
+
+// originOf borrows the name of the topic that a retry or dead letter first came from.
 func originOf(m *message.Stored) []byte {
 	if m.Marker || m.Message == nil && isBatch(m) { // the broker stores each copy by itself
 		return nil
 	}
-	return (&candidate{m}).Property(rocketmq.PropertyRetryTopic)
+	return firstTopic((&candidate{m}).Property)
+}
+
+func firstTopic(property func(name string) []byte) []byte {
+	origin := property(rocketmq.PropertyRetryTopic)
+	if len(origin) == 0 || origin[0] != '%' || !isGroupTopic(string(origin)) {
+		return origin
+	} else if first := property(firstTopicHeader); len(first) > 0 {
+		return first
+	}
+	return []byte(auth.Any)
+}
+
+// markOrigin is for a message's first copy in a group's topics.
+func markOrigin(m *rocketmq.Sent, from *catalog.Topic) {
+	if isGroupTopic(from.Name) {
+		first := cmp.Or(string(firstTopic(m.Properties.Get)), from.Name)
+		// A message must not get stuck for want of room. Without the header it counts as any topic's.
+		if m.Properties.Remove(nil, firstTopicHeader); len(m.Properties.Text())+len(firstTopicHeader)+len(first)+2 <= rocketmq.MaxSentPropertiesBytes {
+			m.Properties.Set(firstTopicHeader, first)
+		}
+	}
+	m.ReconsumeTimes = 0
+	m.Properties.Set(rocketmq.PropertyRetryTopic, from.Name)
 }
 
 func (s *Session) mayReadOrigin(topic []byte) error {
 	if len(topic) == 0 {
 		return nil
 	}
-	origins := []string{string(topic)}
-	// One group has failed on another's dead letter, which may be from any topic that the other reads.
-	if name, is := groupOfTopic(origins[0]); is {
-		if g := s.b.catalog.Group(name); g != nil {
-			origins = slices.AppendSeq(origins, maps.Keys(g.Subscriptions))
-		}
-	}
-	for _, origin := range origins {
-		if err := s.May(auth.Read, auth.Topic(origin)); err != nil {
-			return err
-		}
-	}
-	return nil
+	return s.May(auth.Read, auth.Topic(string(topic)))
 }

@@ -103,8 +103,7 @@ func (s *Session) SendBack(ctx context.Context, locator int64, originID string, 
 	}
 	// A message that an application forwarded may carry another group's marks.
 	if found.In.Topic.Name != catalog.RetryPrefix+failure.Group {
-		m.ReconsumeTimes = 0
-		m.Properties.Set(rocketmq.PropertyRetryTopic, found.In.Topic.Name)
+		markOrigin(&m, found.In.Topic)
 		m.Properties.Set(rocketmq.PropertyOriginID, originID)
 	}
 	m.ReconsumeTimes++

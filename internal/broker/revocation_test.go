@@ -90,3 +90,20 @@ func TestRightLoginsThatWaitAreNoGuesses(t *testing.T) {
 		}
 	})
 }
+
+func TestADeadLetterOfADeadLetterKeepsItsFirstTopic(t *testing.T) {
+	inSecured(t, func(t *testing.T, h *harness) {
+		ctx, q := t.Context(), h.queue("orders")
+		h.send(q, "secret")
+		s := h.newUser("ann", "write topic orders", "all group own*")
+		for _, name := range []string{"own1", "own2", "own3"} {
+			g := ok(s.EnsureGroup(ctx, name))
+			must(t, s.GiveUp(ctx, Reader{Group: g}, Position{Queue: q}, false))
+			q = Queue{Topic: ok(s.Topic("%DLQ%" + name))}
+		}
+		must(t, errors.Join(s.DeleteGroup(ctx, "own1"), s.DeleteGroup(ctx, "own2")))
+		wantDenied(t, "a producer's look at the copy", errorOf(s.FindByLocator(ctx, Locator(q.ID(), 0))))
+		ok(h.Grant(ctx, "ann", grants("read topic orders")...))
+		ok(s.FindByLocator(ctx, Locator(q.ID(), 0)))
+	})
+}
