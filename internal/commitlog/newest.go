@@ -19,7 +19,6 @@ type Newest struct {
 
 	mu   sync.Mutex
 	hits []Hit
-	more bool
 }
 
 // Wants reports whether a record of that time could still be among them.
@@ -47,14 +46,14 @@ func (n *Newest) trim() {
 	}
 	slices.SortFunc(n.hits, order)
 	if n.hits = slices.CompactFunc(n.hits, func(a, b Hit) bool { return order(a, b) == 0 }); len(n.hits) > n.MaxCount {
-		n.FromMs, n.hits, n.more = n.hits[n.MaxCount].StoredAtMs, n.hits[:n.MaxCount], true
+		n.FromMs, n.hits = n.hits[n.MaxCount].StoredAtMs, n.hits[:n.MaxCount]
 	}
 }
 
-// Hits returns them newest first, and whether there are older ones.
-func (n *Newest) Hits() (hits []Hit, more bool) {
+// Hits returns them newest first.
+func (n *Newest) Hits() []Hit {
 	n.trim()
-	return n.hits, n.more
+	return n.hits
 }
 
 // FindNewest adds the index's records.

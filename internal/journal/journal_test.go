@@ -188,7 +188,7 @@ func TestAPoisonMessageKeepsItsFirstAndLastEvents(t *testing.T) {
 func TestKeysAreFoundNewestFirst(t *testing.T) {
 	inJournal(t, func(h *harness) {
 		for _, queue := range []message.QueueID{1, 2} {
-			keys := NewKeys(queue)
+			keys := NewKeys(queue, 10)
 			for offset := range int64(1000) {
 				keys.Add(uint32(offset%10), offset, h.startMs+offset)
 			}
@@ -197,7 +197,7 @@ func TestKeysAreFoundNewestFirst(t *testing.T) {
 		}
 		search := &KeySearch{Hash: 3, Queues: []message.QueueID{2}, Stored: Period{0, h.startMs + 500}, MaxCount: 2}
 		found := h.FindKey(t.Context(), search)
-		h.expect("newest", []any{found.Newest[0].Place, found.Newest[1].Place, len(found.Newest), found.More}, "[{2 493} {2 483} 2 true]")
+		h.expect("newest", []any{found.Newest[0].Place, found.Newest[1].Place, len(found.Newest)}, "[{2 493} {2 483} 2]")
 		search.Hash = 3 << 8 // its bytes are there, across two hashes
 		h.expect("another hash", h.FindKey(t.Context(), search).Newest, "[]")
 	})
@@ -247,5 +247,24 @@ func BenchmarkAdd(b *testing.B) {
 	for i := int64(0); b.Loop(); i++ {
 		what.Queue = message.QueueID(1 + i%64)
 		r.Add(&what, i/64*32, i/64*32+32, 1)
+	}
+}
+
+// BenchmarkKeys is the cost of one key, from its list to its file.
+func BenchmarkKeys(b *testing.B) {
+	j, err := Open(Options{FS: vfs.Default, Dir: b.TempDir(), MaxBytes: 1 << 26, Now: time.Now, HasRoom: func() bool { return true }})
+	if err != nil {
+		b.Fatal(err)
+	}
+	defer j.Close()
+	r, keys := j.NewRecorder(), NewKeys(1, maxKeys)
+	for i := int64(1); b.Loop(); i++ {
+		if !keys.Add(uint32(i), i, 1+i/200) {
+			r.Remember(keys)
+			keys = NewKeys(1, maxKeys)
+		}
+		if i%(1<<16) == 0 {
+			j.flush()
+		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/binary"
 	"slices"
 
 	"github.com/plaitmq/plaitmq/internal/message"
@@ -15,22 +16,32 @@ const maxKeys = 4096
 // Keys gathers the key hashes of one queue's messages, by ascending offset, at about six bytes each.
 type Keys struct {
 	queue          message.QueueID
+	expected       int
 	hashes, places []byte
 	stored         Period
 	offset, atMs   int64 // of the last
 }
 
-// NewKeys begins a list.
-func NewKeys(queue message.QueueID) *Keys { return &Keys{queue: queue} }
+// NewKeys begins a list, which takes memory for about so many once it has any.
+func NewKeys(queue message.QueueID, expected int) *Keys {
+	return &Keys{queue: queue, expected: min(expected, maxKeys)}
+}
 
 // Add reports whether the list has room for more.
 func (k *Keys) Add(hash uint32, offset, storedAtMs int64) bool {
-	k.hashes, k.places = le.AppendUint32(k.hashes, hash), appendNumbers(k.places, offset-k.offset, storedAtMs-k.atMs)
-	k.offset, k.atMs, k.stored = offset, storedAtMs, k.stored.with(Period{storedAtMs, storedAtMs})
+	if k.hashes == nil {
+		k.hashes, k.places = make([]byte, 0, 4*k.expected), make([]byte, 0, 2*k.expected+4*binary.MaxVarintLen64)
+	}
+	k.hashes = le.AppendUint32(k.hashes, hash)
+	k.places = binary.AppendVarint(k.places, offset-k.offset)
+	if k.places = binary.AppendVarint(k.places, storedAtMs-k.atMs); storedAtMs != k.atMs {
+		k.stored = k.stored.with(Period{storedAtMs, storedAtMs})
+	}
+	k.offset, k.atMs = offset, storedAtMs
 	return len(k.hashes) < 4*maxKeys
 }
 
-func (k *Keys) size() int { return trackBytes + len(k.hashes) + len(k.places) }
+func (k *Keys) size() int { return trackBytes + cap(k.hashes) + cap(k.places) }
 
 func (k *Keys) encode(b []byte) []byte {
 	return append(append(appendNumbers(b, int64(len(k.hashes))), k.hashes...), k.places...)
@@ -63,7 +74,6 @@ type Remembered struct {
 type FoundKeys struct {
 	Coverage
 	Newest []Remembered // newest first
-	More   bool
 }
 
 // FindKey reads up to all the files of keys.
@@ -76,7 +86,7 @@ func (j *Journal) FindKey(ctx context.Context, search *KeySearch) *FoundKeys {
 			return cmp.Or(cmp.Compare(b.StoredAtMs, a.StoredAtMs), cmp.Compare(b.Queue, a.Queue), cmp.Compare(b.Offset, a.Offset))
 		})
 		if found.Newest = slices.Compact(found.Newest); len(found.Newest) > search.MaxCount {
-			floorMs, found.Newest, found.More = found.Newest[search.MaxCount].StoredAtMs, found.Newest[:search.MaxCount], true
+			floorMs, found.Newest = found.Newest[search.MaxCount].StoredAtMs, found.Newest[:search.MaxCount]
 		}
 	}
 	found.Gaps = j.keys.scan(ctx, &floorMs, func(queue message.QueueID, section fields) {

@@ -122,11 +122,10 @@ func (f *finder) add(e *Event) {
 		f.abridged[id.Place] = true
 		return
 	}
-	events := append(f.threads[id], *e)
-	if f.count++; len(events) >= 4*keptAtEachEnd {
-		events = f.abridge(id, events)
+	f.threads[id] = append(f.threads[id], *e)
+	if f.count++; len(f.threads[id]) >= 4*keptAtEachEnd {
+		f.threads[id] = f.abridge(id, f.threads[id])
 	}
-	f.threads[id] = events
 }
 
 func (f *finder) abridge(id thread, events []Event) []Event {

@@ -137,7 +137,7 @@ func (c *checkpoint) findWorkQueues() {
 			if c.workKeys == nil {
 				c.workKeys = make([]*journal.Keys, len(c.index.Runs()))
 			}
-			c.workKeys[i] = journal.NewKeys(run.Queue)
+			c.workKeys[i] = journal.NewKeys(run.Queue, len(run.Rows))
 		}
 	}
 }
@@ -150,7 +150,8 @@ func (c *checkpoint) rememberKeys() {
 	c.index.EachKey(func(run int, row *commitlog.Row, hash uint32) {
 		if keys := c.workKeys[run]; keys != nil && row.Count == 1 && !keys.Add(hash, row.Offset, row.StoredAtMs) {
 			c.state.history.Remember(keys)
-			c.workKeys[run] = journal.NewKeys(c.index.Runs()[run].Queue)
+			of := c.index.Runs()[run]
+			c.workKeys[run] = journal.NewKeys(of.Queue, len(of.Rows))
 		}
 	})
 	for _, keys := range c.workKeys {

@@ -32,7 +32,6 @@ type FindClues struct {
 	MaxCount      int
 
 	Clues []Clue // newest first
-	More  bool
 }
 
 func (q *FindClues) untilMs(id message.QueueID) int64 {
@@ -69,8 +68,7 @@ func (q *FindClues) answer(ctx context.Context, shard *Shard) error {
 		})
 	}
 	err := cmp.Or(lookups.Wait(), ctx.Err())
-	var hits []commitlog.Hit
-	hits, q.More = newest.Hits()
+	hits := newest.Hits()
 	q.Queues, q.Later, q.Clues = nil, nil, make([]Clue, len(hits)) // the lists need not travel back
 	for i, hit := range hits {
 		q.Clues[i] = Clue{message.Place{Queue: hit.Queue, Offset: hit.Offset}, hit.StoredAtMs, hit.Segment, hit.Size, hit.Count}
