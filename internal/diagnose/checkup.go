@@ -42,6 +42,8 @@ type checkup struct {
 	ParkedHalves  int64
 	// Lagging is oldest first, and DeadLetters most first.
 	Lagging, DeadLetters []named
+	// Behind counts all that are so by more than the patience, named or not.
+	Behind int
 
 	node broker.Node
 	err  error
@@ -55,7 +57,7 @@ type named struct {
 
 func (s *Service) serveCheckups() { cluster.Handle(s.Broker.Cluster(), methodCheckup, s.checkSelf) }
 
-func (s *Service) checkSelf(ctx context.Context, _ *struct{}) *checkup {
+func (s *Service) checkSelf(ctx context.Context, patience *time.Duration) *checkup {
 	c := &checkup{BehindEntries: s.Broker.Cluster().MostBehind(), ParkedHalves: s.Broker.LedHolds()[broker.Parked]}
 	if c.DamageFound, c.Repairs = s.Broker.Cluster().Damage(); s.Self != nil {
 		c.Self = s.Self()
@@ -78,6 +80,9 @@ func (s *Service) checkSelf(ctx context.Context, _ *struct{}) *checkup {
 	for name, lag := range found.parked {
 		c.DeadLetters = append(c.DeadLetters, named{name, lag})
 	}
+	beforeMs := s.Broker.Now().Add(-*patience).UnixMilli()
+	c.Lagging = slices.DeleteFunc(c.Lagging, func(item named) bool { return item.OldestAtMs > beforeMs || item.OldestAtMs == 0 })
+	c.Behind = len(c.Lagging)
 	c.Lagging, c.DeadLetters = worst(c.Lagging, oldestFirst, 5*maxNamed), worst(c.DeadLetters, mostFirst, 5*maxNamed)
 	return c
 }
@@ -98,7 +103,7 @@ func worst(all []named, order func(a, b named) int, most int) []named {
 var errDown = errors.New("it is down")
 
 // checkAll has an item for each node, by number.
-func (s *Service) checkAll(ctx context.Context) []*checkup {
+func (s *Service) checkAll(ctx context.Context, patience time.Duration) []*checkup {
 	ctx, cancel := context.WithTimeout(ctx, 2*askTimeout)
 	defer cancel()
 	nodes := s.Broker.Nodes()
@@ -108,9 +113,9 @@ func (s *Service) checkAll(ctx context.Context) []*checkup {
 		calls.Go(func() {
 			c := &checkup{err: errDown}
 			if node.Self {
-				c = s.checkSelf(ctx, nil)
+				c = s.checkSelf(ctx, &patience)
 			} else if node.Up {
-				c.err = s.Broker.Cluster().Call(ctx, node.ID, methodCheckup, struct{}{}, c)
+				c.err = s.Broker.Cluster().Call(ctx, node.ID, methodCheckup, &patience, c)
 			}
 			c.node, all[i] = node, c
 		})

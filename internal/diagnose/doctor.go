@@ -47,7 +47,7 @@ func (s *Service) Doctor(ctx context.Context, caller Caller, patience time.Durat
 	e := &examination{status: s.session.ClusterStatus()}
 	var asking sync.WaitGroup
 	asking.Go(func() { e.disks = s.session.Disk(ctx) })
-	for _, c := range s.checkAll(ctx) {
+	for _, c := range s.checkAll(ctx, patience) {
 		if c.err == nil {
 			e.checkups = append(e.checkups, c)
 		} else {

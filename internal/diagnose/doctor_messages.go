@@ -73,14 +73,16 @@ func (e *examination) deadLetters() check {
 
 // readers asks why of those whose oldest message has waited longest.
 func (s *Service) readers(ctx context.Context, e *examination, patience time.Duration) check {
-	behind := slices.DeleteFunc(merged(e.checkups, func(c *checkup) []named { return c.Lagging }), func(item named) bool {
-		return e.now.Sub(time.UnixMilli(item.OldestAtMs)) < patience
-	})
-	c := newCheck("readers", "no group or queue is more than %s behind", span(patience))
-	if len(behind) > 0 {
-		c.Summary = sayf("%d of the groups and queues are more than %s behind", len(behind), span(patience))
+	lagging := merged(e.checkups, func(c *checkup) []named { return c.Lagging })
+	behind := len(lagging) // at least, as nodes name only their worst
+	for _, node := range e.checkups {
+		behind = max(behind, node.Behind)
 	}
-	asked := worst(behind, oldestFirst, 5*maxNamed)
+	c := newCheck("readers", "no group or queue is more than %s behind", span(patience))
+	if behind > 0 {
+		c.Summary = sayf("groups and queues that are more than %s behind: %d", span(patience), behind)
+	}
+	asked := worst(lagging, oldestFirst, 5*maxNamed)
 	answers := make([]*pb.WhyResponse, len(asked))
 	ctx, cancel := context.WithTimeout(ctx, 3*askTimeout)
 	defer cancel()
@@ -94,7 +96,7 @@ func (s *Service) readers(ctx context.Context, e *examination, patience time.Dur
 	}
 	_ = calls.Wait()
 	answers = slices.DeleteFunc(answers, func(answer *pb.WhyResponse) bool { return answer == nil })
-	judge(c, answers, len(behind)-len(answers))
+	judge(c, answers, behind-len(answers))
 	return c
 }
 

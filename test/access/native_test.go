@@ -85,7 +85,16 @@ var (
 	aBinding   = step("Amqp/DeclareBinding", binding)
 	aHost      = step("Amqp/DeclareVirtualHost", named)
 	aUser      = step("User/CreateUser", `{"name": "$", "grants": [{"actions": ["read"], "kind": "cluster"}]}`)
+
+	aQueuedMessage = step("Message/Send", `{"topic": "amqp--$", "messages": [{"keys": ["key-of-$"]}]}`)
 )
+
+func aParkedMessage(s *scene) {
+	aQueue(s)
+	aQueuedMessage(s)
+	s.do("DeadLetter/AddDeadLetter", named)
+	plaittest.Eventually(s.t, "a parked message", func() bool { return strings.Contains(s.do("DeadLetter/ListDeadLetters", deadOnes), "key-of-") })
+}
 
 func aDeadLetter(s *scene) {
 	for _, step := range []func(*scene){aTopic, aMessage, aLease} {
@@ -149,6 +158,19 @@ var nativeRows = []row{
 	native("DeadLetter/ListDeadLetters", deadOnes, consuming, aDeadLetter).showing("key-of-$"),
 	native("DeadLetter/RedriveDeadLetters", deadOnes, consuming+"; manage group $", aDeadLetter).showing(`"redriven"`),
 	native("DeadLetter/DropDeadLetters", deadOnes, consuming+"; manage group $", aDeadLetter).showing(`"dropped"`),
+	native("DeadLetter/AddDeadLetter", `{"name": "$", "topic": "$"}`, "manage group $; write topic $", aTopic, aMessage, aGroup),
+	native("DeadLetter/AddDeadLetter with its sample", `{"name": "$", "topic": "$"}`, "manage group $; read topic $", aTopic, aMessage, aGroup).showing("key-of-$"),
+	native("DeadLetter/AddDeadLetter of an AMQP queue", named, "manage queue $", aQueue, aQueuedMessage),
+	native("DeadLetter/ListDeadLetters of an AMQP queue", deadOnes, "read queue $; read queue $.parked", aParkedMessage).showing("key-of-$"),
+	native("DeadLetter/RedriveDeadLetters of an AMQP queue", deadOnes, "read queue $; manage queue $; read queue $.parked", aParkedMessage).showing(`"redriven"`),
+	native("Group/PauseGroup of an AMQP queue", `{"name": "$", "vhost": "/"}`, "manage queue $", aQueue),
+	native("Group/ResumeGroup of an AMQP queue", `{"name": "$", "vhost": "/"}`, "manage queue $", aQueue, step("Group/PauseGroup", named)),
+
+	native("Diagnosis/Why", named, "read group $", aTopic, aGroup),
+	native("Diagnosis/Why as a monitor", named, "read cluster", aTopic, aMessage, aGroup).showing("no_members"),
+	native("Diagnosis/Why with its message", named, consuming, aTopic, aMessage, aGroup).showing("key-of-$"),
+	native("Diagnosis/Why of an AMQP queue", named, "read queue $", aQueue, aQueuedMessage).showing("key-of-$"),
+	native("Diagnosis/Doctor", `{}`, "read cluster"),
 
 	native("Trace/Trace", `{"name": "key-of-$"}`, "read topic $", aMessage).showing(`"$"`),
 	native("Trace/Trace of a dead letter", `{"name": "key-of-$"}`, consuming, aDeadLetter).showing("%DLQ%$"),
