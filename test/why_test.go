@@ -286,4 +286,3 @@ func whyAnAMQPConsumerHangs(o onCall, name string) {
 	o.why(name+"-own", "no_members", false, "exclusive")
 	o.exits(6, "queue pause "+name+"-own", "exclusive")
 }
-

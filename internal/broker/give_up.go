@@ -28,7 +28,8 @@ func (s *Session) GiveUp(ctx context.Context, r Reader, at Position, checkOnly b
 	lends, err := s.checkIsHead(ctx, r, at)
 	if err != nil || checkOnly {
 		return err
-	} else if lends {
+	}
+	if lends {
 		err = s.b.doom(ctx, q, shard.LedgerID{Group: r.groupID(), Queue: q.ID()}, at.Offset)
 	} else {
 		err = s.passOver(ctx, r, at)

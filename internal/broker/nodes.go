@@ -13,8 +13,9 @@ import (
 type (
 	// ClusterStatus describes the nodes and the Raft groups.
 	ClusterStatus = cluster.Status
-	// NodeStatus and GroupStatus are its parts.
-	NodeStatus  = cluster.NodeStatus
+	// NodeStatus is one node in that.
+	NodeStatus = cluster.NodeStatus
+	// GroupStatus is one Raft group in that.
 	GroupStatus = cluster.GroupStatus
 	// Lane says which node clients should use for some of the queues.
 	Lane = cluster.Lane

@@ -97,13 +97,13 @@ func involvedMessage(m *pb.InvolvedMessage) string {
 	if m == nil {
 		return ""
 	}
-	described := fmt.Sprintf("topic %s, queue %d, offset %d", m.GetTopic(), m.GetQueue(), m.GetOffset())
+	parts := []string{fmt.Sprintf("topic %s, queue %d, offset %d", m.GetTopic(), m.GetQueue(), m.GetOffset())}
 	for _, part := range [][]string{row("key", m.GetKey()), row("id", m.GetId()), row("stored", m.GetStoredAt())} {
 		if part[1] != "" {
-			described += ", " + part[0] + " " + part[1]
+			parts = append(parts, part[0]+" "+part[1])
 		}
 	}
-	return described
+	return strings.Join(parts, ", ")
 }
 
 // showRemedies puts what a command does beneath it.

@@ -22,7 +22,9 @@ func Sum(a, b float64) float64 { return a + b }
 // Largest sends the MaxSeries largest, and one more whose labels are empty and which combines the rest.
 // That one is always there, so the gauge is too. It reorders all.
 func Largest(out chan<- prometheus.Metric, desc *prometheus.Desc, labels int, all []Series, combine func(a, b float64) float64) {
-	slices.SortFunc(all, func(a, b Series) int { return cmp.Or(cmp.Compare(b.Value, a.Value), slices.Compare(a.Labels, b.Labels)) })
+	slices.SortFunc(all, func(a, b Series) int {
+		return cmp.Or(cmp.Compare(b.Value, a.Value), slices.Compare(a.Labels, b.Labels))
+	})
 	var rest float64
 	for i, series := range all {
 		if i >= MaxSeries {
