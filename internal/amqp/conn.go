@@ -41,6 +41,7 @@ type conn struct {
 	vhost                      *exchange.Conn
 	session                    *broker.Session
 	stopWatching               func() // for the end of the login
+	leaveLobby                 func() // nil if no login is required
 
 	// Only the reading goroutine touches these.
 	in        socket.Input
@@ -90,6 +91,10 @@ func (s *Server) serve(client net.Conn) {
 	c.confirmed.L, c.stall.Evict = &c.mu, c.evict
 	c.in.Init(tcp, s.budgets.logins, loginBufferBytes)
 	c.out.Init(&s.output, tcp, c.abort)
+	if s.options.Broker.RequiresLogin() {
+		c.leaveLobby = s.lobby.Enter(s.limits.strangers, func() { c.abort(errCrowdedOut) })
+		defer c.leaveLobby()
+	}
 	defer context.AfterFunc(s.forced, func() { c.abort(nil) })()
 	defer context.AfterFunc(s.ctx, func() { c.interrupt(errShutdown) })()
 	c.finish(c.readFrames())

@@ -52,6 +52,7 @@ var framePool = socket.FramePool{KeepBytes: 4 * busyBacklogBytes}
 // limits holds what tests need to be smaller.
 type limits struct {
 	connections int
+	strangers   int // connections that have not logged in; past it, the oldest is closed
 
 	// See budgets. One connection may have a quarter of contents, transactions and held.
 	readBytes, contentBytes, transactionBytes, heldBytes, writeBytes, stateBytes int
@@ -67,6 +68,7 @@ type limits struct {
 
 var defaultLimits = limits{
 	connections: 50000,
+	strangers:   4096,
 
 	readBytes:        64 << 20,
 	contentBytes:     256 << 20,

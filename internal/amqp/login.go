@@ -17,6 +17,8 @@ const (
 	refusedLogin = "Login was refused using authentication mechanism %s. "
 )
 
+var errCrowdedOut = errors.New("it has not logged in, and newer connections need its place")
+
 func (s *Server) mechanisms() []byte {
 	if s.options.Broker.RequiresLogin() {
 		return []byte("PLAIN AMQPLAIN")
@@ -38,6 +40,9 @@ func (c *conn) logIn(f *wire.Fields) error {
 			c.abort(err) // it expects no reason
 		}
 		return err
+	}
+	if c.leaveLobby != nil {
+		c.leaveLobby()
 	}
 	c.hearsCancels, c.hearsBlocked = has("consumer_cancel_notify"), has("connection.blocked")
 	c.who, c.name, c.expected = who, shortText(cmp.Or(textIn(properties, "connection_name"), who.User)), wire.ConnectionTuneOK

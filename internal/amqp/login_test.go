@@ -149,3 +149,14 @@ func TestAnExclusiveQueueThatTheServerNamesNeedsNoGrant(t *testing.T) {
 	listed, err := operator.Queues(t.Context())
 	equal(t, "the queues that another user is shown", [2]any{len(listed), err}, [2]any{0, nil})
 }
+
+func TestTheOldestStrangerGivesWay(t *testing.T) {
+	t.Parallel()
+	b := brokertest.Open(t, brokertest.RequireLogin)
+	s := secured{serveBroker(t, b, func(_ *Options, l *limits) { l.handshake, l.strangers = 2*patience, 1 }), t, brokertest.Itself(b)}
+	user, oldest := s.as("ann"), dial(t, s.Server)
+	oldest.call(wire.ConnectionStart, []byte(wire.Protocol))
+	dial(t, s.Server).call(wire.ConnectionStart, []byte(wire.Protocol))
+	oldest.expectEnd()
+	user.call(wire.ChannelOpenOK, method(2, wire.ChannelOpen, ""))
+}

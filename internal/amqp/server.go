@@ -42,6 +42,7 @@ type Options struct {
 type Server struct {
 	options    Options
 	limits     limits
+	lobby      socket.Lobby
 	budgets    budgets
 	output     socket.OutputRules
 	metrics    *metrics

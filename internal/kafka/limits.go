@@ -50,6 +50,7 @@ const maxUnansweredParts = 1 << 14
 // limits holds what tests need to be smaller.
 type limits struct {
 	connections int
+	strangers   int // connections that have not logged in; past it, the oldest is closed
 
 	readBytes, requestBytes, decodeBytes, fetchBytes, replyBytes, shareBytes int // see budgets
 
@@ -64,6 +65,7 @@ type limits struct {
 
 var defaultLimits = limits{
 	connections: 50000,
+	strangers:   4096,
 
 	readBytes:    32 << 20,
 	requestBytes: 64 << 20,

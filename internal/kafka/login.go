@@ -23,13 +23,15 @@ var mechanisms = []string{plain, auth.ScramSHA256.String(), auth.ScramSHA512.Str
 var (
 	errOtherIdentity = errors.New("the authorization id must be empty, or the user's name")
 	errNoLogin       = fmt.Errorf("%w: the client has not logged in; set its security.protocol to SASL_SSL or SASL_PLAINTEXT", errProtocol)
+	errCrowdedOut    = fmt.Errorf("%w: the client has not logged in, and newer connections need its place", errStalled)
 	errSlowLogin     = fmt.Errorf("%w: the client did not log in in time", errStalled)
 )
 
 // login is a connection's way through SASL.
 type login struct {
 	// awaited is not nil while the connection may do nothing but log in. It closes it in the end.
-	awaited *time.Timer
+	awaited    *time.Timer
+	leaveLobby func()
 	// mechanism is set by the handshake. After one of version 0 the tokens are bare, with no header.
 	mechanism  string
 	bare, done bool
@@ -42,12 +44,17 @@ func (c *conn) awaitLogin() {
 			c.complain(errSlowLogin)
 			c.abort()
 		})
+		c.login.leaveLobby = c.server.lobby.Enter(c.server.limits.strangers, func() {
+			c.complain(errCrowdedOut)
+			c.abort()
+		})
 	}
 }
 
 func (l *login) stopAwaiting() {
 	if l.awaited != nil {
 		l.awaited.Stop()
+		l.leaveLobby()
 		l.awaited = nil
 	}
 }

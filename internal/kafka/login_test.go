@@ -160,6 +160,19 @@ func TestNobodyGetsLittleRoomAndTime(t *testing.T) {
 	startSecured(t, func(l *limits) { l.login = 10 * time.Millisecond }).dial().expectClosed()
 }
 
+func TestTheOldestStrangerGivesWay(t *testing.T) {
+	t.Parallel()
+	s := startSecured(t, func(l *limits) { l.login, l.strangers = 2*patience, 1 })
+	brokertest.NewUser(t, s.broker, "early")
+	user := s.dial()
+	expectCode(t, "a login", user.logIn("early", brokertest.Password).ErrorCode, nil)
+	oldest := s.dial()
+	oldest.handshake(plain)
+	s.dial().handshake(plain)
+	oldest.expectClosed()
+	expectCode(t, "the user's next request", user.handshake(plain), kerr.IllegalSaslState)
+}
+
 func FuzzScram(f *testing.F) {
 	f.Add("n,,n=ann,r=own", "c=biws,r=NONCE,p=AAAA")
 	f.Add("y,a=ann,n=ann,r=own,x=y", "c=eSxhPWFubiw=,r=ownNONCE,x=y,p="+strings.Repeat("A", 43)+"=")

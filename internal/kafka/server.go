@@ -43,6 +43,7 @@ type Server struct {
 	options Options
 	broker  *broker.Broker
 	limits  limits
+	lobby   socket.Lobby
 	budgets budgets
 	metrics *metrics
 	shares  shareSessions
