@@ -12,7 +12,7 @@ const entryTable = (entries) =>
     entries,
     [
       ["When", ({ at }) => moment(at), "tight"],
-      ["Who", ({ user, token, remote }) => [user, token && muted(" by token"), div("muted", remote)]],
+      ["Who", ({ user, token, remote }) => [user, token && muted(" by token"), div("muted", remote.replace(/:\d+$/, ""))], "tight"],
       ["Outcome", ({ outcome }) => badge(outcome === "done" ? "good" : outcome === "unknown" ? "warn" : "bad", outcome), "tight"],
       [
         "What",

@@ -33,11 +33,17 @@ function nextStep({ state, group }, { topic, message }) {
 /** @param {api.TracedMessage} traced */
 const outcomesOf = (traced) =>
   traced.outcomes.map((outcome) =>
-    div("outcome", badge(toneOf(outcome.state), outcome.state), outcome.group && groupLink(outcome.group), muted(outcome.detail), nextStep(outcome, traced)),
+    div("outcome", div("", badge(toneOf(outcome.state), outcome.state), " ", outcome.group && groupLink(outcome.group), " ", muted(outcome.detail)), nextStep(outcome, traced)),
   );
 
 /** @param {api.TracedMessage} traced */
 const placeOf = ({ topic, amqpQueue, virtualHost }) => (amqpQueue ? link(`queue ${amqpQueue}`, "queue", { vhost: virtualHost, name: amqpQueue }) : topicLink(topic));
+
+/** @param {api.TracedMessage} traced */
+const describeMessage = (traced) => [
+  div("", muted(`#${traced.number} `), placeOf(traced)),
+  sampleButton(traced.message, [["Topic", placeOf(traced)], ["Stored", moment(traced.storedAt)]]) ?? muted(traced.unconfirmed ? "It is gone, and was matched by a hash." : "It is gone."),
+];
 
 /** @param {api.TraceResponse} trace */
 function timeline({ steps, messages }) {
@@ -69,9 +75,7 @@ async function load(signal) {
   const gaps = unknown.length > 0 && notice("plain", [h("strong", {}, "What is not known"), unknown.map((note) => div("", capitalized(note)))]);
   if (trace.messages.length === 0) return [div("card", empty("No message that you may read has the key or id ", mono(name), ".")), gaps];
   const messages = table(trace.messages, [
-    ["Message", (traced) => [muted(`#${traced.number} `), placeOf(traced)]],
-    ["Stored", ({ storedAt }) => moment(storedAt), "tight"],
-    ["Body", (traced) => sampleButton(traced.message, [["Topic", placeOf(traced)], ["Stored", moment(traced.storedAt)]]) ?? muted(traced.unconfirmed ? "gone, and matched by a hash" : "gone"), "wide"],
+    ["Message", describeMessage, "wide"],
     ["Where it stands", outcomesOf, "roomy"],
   ]);
   return [

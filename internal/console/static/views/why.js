@@ -1,7 +1,7 @@
 import { remedyList } from "../actions/remedies.js";
 import { call } from "../lib/api.js";
 import { div, h } from "../lib/dom.js";
-import { duration, number, rough, seconds } from "../lib/format.js";
+import { capitalized, duration, number, rough, seconds } from "../lib/format.js";
 import { ago, facts, link, notice, tile } from "../lib/parts.js";
 
 const wellKinds = ["caught_up", "keeping_up"];
@@ -20,7 +20,7 @@ function describeCause({ kind, sentence, stalls, member, message, remedies }) {
       ],
     ],
   ]);
-  return notice(stalls ? "bad" : wellKinds.includes(kind) ? "good" : "plain", [h("strong", {}, sentence), involved, remedyList(remedies)]);
+  return notice(stalls ? "bad" : wellKinds.includes(kind) ? "good" : "plain", [h("strong", {}, capitalized(sentence)), involved, remedyList(remedies)]);
 }
 
 /** How a group or an AMQP queue is getting on, and what holds it up. @param {{name: string, vhost?: string}} reader @param {AbortSignal} signal */
@@ -31,7 +31,7 @@ export async function why(reader, signal) {
     h("section", { class: "stack", "aria-label": "Diagnosis" }, causes.map(describeCause)),
     div(
       "tiles",
-      tile("Lag", number(lag), behind ? `the oldest is ${duration(seconds(lagAge))} old` : "nothing waits"),
+      tile("Lag", number(lag), behind ? `the oldest is ${duration(seconds(lagAge))} old` : "nothing to read"),
       tile(reader.vhost ? "Consumers" : "Members", number(members)),
       tile("Done each second", rough(donePerSecond), `${rough(arrivedPerSecond)} arrive`),
       tile("Time to drain", !behind ? "–" : timeToDrain ? duration(seconds(timeToDrain)) : "never", behind && "at this pace"),
