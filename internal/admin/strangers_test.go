@@ -38,7 +38,7 @@ func TestStrangersGiveWayToEachOtherAndNotToUsers(t *testing.T) {
 	var conns []net.Conn
 	for i := range places + 2 {
 		conn, path := must(new(net.Dialer).DialContext(t.Context(), "tcp", f.Listener.Addr().String())), "/healthz"
-		defer conn.Close() //nolint:errcheck // the server may have closed it
+		defer conn.Close()
 		if conns = append(conns, conn); i == 0 {
 			path = "/metrics"
 		}
@@ -57,7 +57,7 @@ func TestStrangersGiveWayToEachOtherAndNotToUsers(t *testing.T) {
 	ended := make(chan error, places)
 	for range places {
 		body, stalled := io.Pipe()
-		defer stalled.Close() //nolint:errcheck // it never fails
+		defer stalled.Close()
 		request := must(http.NewRequestWithContext(t.Context(), http.MethodPost, f.url+"/login", body))
 		request.Header.Set("Content-Type", "application/json")
 		go func() {
@@ -78,7 +78,7 @@ func TestLittleIsReadAheadOfAStrangersRequests(t *testing.T) {
 		sockets := bufconn.Listen(1 << 20)
 		go func() { _, _ = must(sockets.Dial()).Write(make([]byte, 1<<20)) }()
 		v, read := must((&strangers{Listener: sockets, places: 1}).Accept()).(*visitor), make(chan int, 1<<10)
-		defer v.Close() //nolint:errcheck // it never fails
+		defer v.Close()
 		v.countRequests(1)
 		go func() {
 			for n, err := 0, error(nil); err == nil; read <- n {
