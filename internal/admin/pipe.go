@@ -38,6 +38,7 @@ func (p sendPipe) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer func() { _ = conn.Close() }()
+	defer callOf(r.Context()).giveBack() // first, so that whoever sees the end finds the room
 	// The HTTP server has let go of the connection, and so does not end it when it closes.
 	ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
 	var watcher sync.WaitGroup
