@@ -93,7 +93,9 @@ func (l *leasing) read(ctx context.Context, q Queue, picked []shard.PickedMessag
 		request.Filter = filter.Any(want, spare)
 	}
 	take := func(m *message.Stored) {
-		if fates = passTo(picked, fates, m.Offset); spare != nil && want != nil && !want.Wants(&candidate{m}) || isBlocked(picked, fates) {
+		// The filter of retries sees the topic that was subscribed to, which may be another group's dead letters.
+		unwanted := spare != nil && want != nil && !want.Wants(&candidate{m}) || request.guard == nil && l.s.MayReadMessage(q.Topic, m) != nil
+		if fates = passTo(picked, fates, m.Offset); unwanted || isBlocked(picked, fates) {
 			fates = append(fates, spared)
 		} else {
 			l.keep(m, q, &picked[len(fates)], behindOf(picked, fates, len(fates)))

@@ -6,9 +6,11 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/plaitmq/plaitmq/internal/auth"
 	"github.com/plaitmq/plaitmq/internal/message"
+	"github.com/plaitmq/plaitmq/internal/secret"
 )
 
 func TestARedriveEndsWithItsGrant(t *testing.T) {
@@ -105,5 +107,44 @@ func TestADeadLetterOfADeadLetterKeepsItsFirstTopic(t *testing.T) {
 		wantDenied(t, "a producer's look at the copy", errorOf(s.FindByLocator(ctx, Locator(q.ID(), 0))))
 		ok(h.Grant(ctx, "ann", grants("read topic orders")...))
 		ok(s.FindByLocator(ctx, Locator(q.ID(), 0)))
+	})
+}
+
+func TestARedrivenCopyOfADeadLetterIsLeasedOnlyWithItsFirstTopic(t *testing.T) {
+	inSecured(t, func(t *testing.T, h *harness) {
+		ctx, q := t.Context(), h.queue("orders")
+		h.send(q, "secret")
+		first, second := ok(h.EnsureGroup(ctx, "first")), ok(h.EnsureGroup(ctx, "second"))
+		must(t, h.GiveUp(ctx, Reader{Group: first}, Position{Queue: q}, false))
+		q = Queue{Topic: ok(h.Topic("%DLQ%first"))}
+		must(t, h.GiveUp(ctx, Reader{Group: second}, Position{Queue: q}, false))
+		must(t, h.Redrive(ctx, DeadLetterFilter{Group: "second"}, 0, func(_ *DeadLetter, err error) error { return err }))
+
+		s := h.newUser("ann", "read group *")
+		leased := func() int {
+			var leases Leases
+			must(t, s.Lease(ctx, LeaseRequest{
+				Group: second, Queues: []Queue{q}, Retries: true, MaxCount: 1, MaxBytes: 1 << 20, For: time.Minute, Wait: 5 * time.Second, MaxRetries: -1,
+			}, &leases))
+			return len(leases.Messages)
+		}
+		if leased() != 0 {
+			t.Fatal("it was leased without a grant on its topic")
+		}
+		ok(h.Grant(ctx, "ann", grants("read topic orders")...))
+		if leased() != 1 {
+			t.Fatal("it was not kept for one who may read it")
+		}
+	})
+}
+
+func TestANewHashEndsTheOldPasswordWithoutAClusterKey(t *testing.T) {
+	inBroker(t, func(t *testing.T, h *harness) {
+		h.b.opts.Key = secret.Key{}
+		ok(h.PutUser(t.Context(), UserSpec{Name: "ann", Password: "the old password"}))
+		must(t, h.SetScram(t.Context(), "ann", auth.HashPassword("the new password")[1]))
+		if hashes := ok(h.Users())[0].Password.Scrams; len(hashes) != 1 {
+			t.Fatalf("%d hashes are left", len(hashes))
+		}
 	})
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/plaitmq/plaitmq/internal/auth"
+	"github.com/plaitmq/plaitmq/internal/secret"
 )
 
 // FirstAdmin is the user that a broker makes when it requires a login and has no admin.
@@ -24,9 +25,13 @@ func (b *Broker) newPassword(user, text string) (auth.Password, error) {
 		return auth.Password{}, invalid(err)
 	}
 	password := auth.Password{ID: auth.NewCredentialID(), Scrams: auth.HashPassword(text), SetAtMs: b.cluster.Now().UnixMilli()}
-	if !b.opts.Key.IsZero() || b.opts.RequireLogin { // an open cluster may have no key, and the zero one hides nothing
-		password.Sealed = b.opts.Key.Seal(sealLabel(user), []byte(text))
+	key := b.opts.Key
+	if key.IsZero() && !b.opts.RequireLogin {
+		// An open cluster may have no key, and the zero one hides nothing. One that nobody keeps
+		// still marks the password as given in text, and as one to set again once there is a key.
+		key = secret.New()
 	}
+	password.Sealed = key.Seal(sealLabel(user), []byte(text))
 	return password, nil
 }
 
