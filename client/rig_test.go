@@ -124,10 +124,10 @@ func (r *sendRig) stored(topic string) (all []*pb.Message) {
 	}
 }
 
-func (r *sendRig) bodies(topic string) string {
+func (r *sendRig) orders() string {
 	r.t.Helper()
 	var bodies []string
-	for _, m := range r.stored(topic) {
+	for _, m := range r.stored("orders") {
 		bodies = append(bodies, string(m.GetBody()))
 	}
 	return strings.Join(bodies, " ")
@@ -135,7 +135,7 @@ func (r *sendRig) bodies(topic string) string {
 
 func (r *sendRig) expectOrders(want string) {
 	r.t.Helper()
-	if got := r.bodies("orders"); got != want {
+	if got := r.orders(); got != want {
 		r.t.Fatalf("orders holds %q, want %q", got, want)
 	}
 }

@@ -128,5 +128,5 @@ func TestATransactionThatIsTriedAgainHasItsOwnMessage(t *testing.T) {
 			t.Fatalf("try %d: %v", i, err)
 		}
 	}
-	plaittest.Eventually(t, "the message that was committed", func() bool { return r.bodies("orders") == "1" })
+	plaittest.Eventually(t, "the message that was committed", func() bool { return r.orders() == "1" })
 }

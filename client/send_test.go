@@ -143,7 +143,7 @@ func TestASendGoesOnInOrderAfterItsCallerHasLeft(t *testing.T) {
 	r := newSendRig(t, Options{}, nil)
 	r.send(keyed("first"))
 	for lose, body := range map[*atomic.Int64]string{&r.loseAnswers: "stored", &r.loseSends: "lost"} {
-		before := r.bodies("orders")
+		before := r.orders()
 		lose.Store(math.MaxInt32)
 		ctx, cancel := context.WithCancel(t.Context())
 		go func() {
@@ -238,7 +238,7 @@ func TestATimerFiresUnlessItIsCancelled(t *testing.T) {
 	r := newSendRig(t, Options{}, nil)
 	r.send(Message{Topic: "orders", Key: "paid", Body: []byte("paid"), Delay: time.Hour})
 	r.send(Message{Topic: "orders", Key: "unpaid", Body: []byte("unpaid"), DeliverAt: time.Now().Add(200 * time.Millisecond)})
-	plaittest.Eventually(t, "the timer", func() bool { return r.bodies("orders") == "unpaid" })
+	plaittest.Eventually(t, "the timer", func() bool { return r.orders() == "unpaid" })
 	for range 2 {
 		for name, want := range map[string]error{"paid": nil, "unpaid": ErrTooLate, "other": ErrNotFound} {
 			if err := r.CancelTimer(t.Context(), "orders", name); !errors.Is(err, want) {
@@ -266,7 +266,7 @@ func TestAHalfMessageFollowsItsTransaction(t *testing.T) {
 		err  error
 	}{{"committed", nil}, {"dropped", ErrRollBack}, {"failed", errLost}, {"quietly-committed", errLost}} {
 		err := tx.Send(t.Context(), keyed(step.body), func(context.Context) error {
-			if slices.Contains(strings.Fields(r.bodies("orders")), step.body) {
+			if slices.Contains(strings.Fields(r.orders()), step.body) {
 				t.Errorf("%s is seen before its verdict", step.body)
 			}
 			return step.err
@@ -277,7 +277,7 @@ func TestAHalfMessageFollowsItsTransaction(t *testing.T) {
 	}
 	plaittest.Eventually(t, "the checks", func() bool {
 		_, asked := checked.Load("failed")
-		return asked && r.bodies("orders") == "committed quietly-committed"
+		return asked && r.orders() == "committed quietly-committed"
 	})
 }
 
@@ -310,7 +310,7 @@ func TestHeadersThatADeadLetterCouldNotHoldAreRefused(t *testing.T) {
 	r := newSendRig(t, Options{}, nil)
 	fitting := strings.Repeat("h", 20<<10)
 	r.send(Message{Topic: "orders", Headers: map[string]string{"a": fitting}, Body: []byte("fits")})
-	_, err := r.Client.Send(t.Context(), Message{Topic: "orders", Headers: map[string]string{"a": fitting, "b": fitting}})
+	_, err := r.Send(t.Context(), Message{Topic: "orders", Headers: map[string]string{"a": fitting, "b": fitting}})
 	if !errors.Is(err, ErrInvalid) {
 		t.Fatalf("40 KiB of headers: %v", err)
 	}

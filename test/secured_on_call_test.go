@@ -130,7 +130,7 @@ func (c securedCluster) loadAMQP(producing, consuming context.Context, f *flow, 
 			for channel.Confirm(false) == nil {
 				select {
 				case channels <- channel:
-				case <-closed:
+				case <-closed: //nolint:errcheck // whatever the reason, it connects again
 					return
 				}
 			}

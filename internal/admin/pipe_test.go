@@ -31,7 +31,8 @@ func (f *fixture) pipe() testPipe {
 	_ = conn.SetDeadline(time.Now().Add(20 * time.Second))
 	must(io.WriteString(conn, "GET "+pipe.Path+" HTTP/1.1\r\nHost: localhost\r\nConnection: Upgrade\r\nUpgrade: "+pipe.Protocol+"\r\n\r\n"))
 	p := testPipe{conn, f.t, bufio.NewReader(conn)}
-	response := must(http.ReadResponse(p.from, nil))
+	response, err := http.ReadResponse(p.from, nil)
+	expect(f.t, "the upgrade", err, nil)
 	defer func() { _ = response.Body.Close() }()
 	expect(f.t, "status", response.StatusCode, http.StatusSwitchingProtocols)
 	return p

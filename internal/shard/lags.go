@@ -53,11 +53,12 @@ func (s *state) dateHead(lag *Lag, scratch *[]commitlog.Row) error {
 	}
 	*scratch = (*scratch)[:0]
 	_, rows, err := s.rowsFrom(lag.Queue, lag.Head, 1, scratch)
-	if errors.Is(err, errTrimmed) {
+	switch {
+	case errors.Is(err, errTrimmed):
 		return nil // it has gone since the look, and the next one finds the new head
-	} else if err != nil {
+	case err != nil:
 		return err
-	} else if len(rows) == 0 {
+	case len(rows) == 0:
 		lag.Messages = 0
 		return nil
 	}
