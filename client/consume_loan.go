@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -77,8 +78,8 @@ func newLoan(answer *pb.ReceiveResponse, s *Subscription) (l *loan, err error) {
 		}
 	}
 	rest := int32(0)
-	for i := len(l.chains) - 1; i >= 0; i-- {
-		for at, more := l.chains[i].first, true; more; at, more = l.after(at) {
+	for i, chain := range slices.Backward(l.chains) {
+		for at, more := chain.first, true; more; at, more = l.after(at) {
 			rest++
 		}
 		l.chains[i].rest = rest

@@ -130,7 +130,8 @@ func (c securedCluster) loadAMQP(producing, consuming context.Context, f *flow, 
 			for channel.Confirm(false) == nil {
 				select {
 				case channels <- channel:
-				case <-closed: //nolint:errcheck // whatever the reason, it connects again
+				case reason := <-closed:
+					c.t.Log("an AMQP channel closed:", reason)
 					return
 				}
 			}
@@ -198,8 +199,13 @@ func (c securedCluster) loadRocketMQ(producing context.Context, f *flow, running
 		return subscription{group: f.name, topic: f.name, verdict: func(m *primitive.MessageExt) consumer.ConsumeResult {
 			f.received.Store(string(m.Body), true)
 			return consumer.ConsumeSuccess
-		}}.start(c.t, c.gateway, consumer.WithCredentials(login), consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset))
+		}}.start(c.t, c.gateway, consumer.WithCredentials(login), consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset), consumer.WithStrategy(takeAll))
 	}
+}
+
+// takeAll is for a group of one. A member that stops before it has connected again to a restarted node keeps its place for a minute.
+func takeAll(_, _ string, all []*primitive.MessageQueue, _ []string) []*primitive.MessageQueue {
+	return all
 }
 
 func TestASecuredClusterUnderLoadIsLookedAfterAndRestarted(t *testing.T) {

@@ -86,7 +86,7 @@ func TestEveryCallOfASessionHasARule(t *testing.T) {
 			"a user of another": h.newUser("stranger", "all topic other", "all group other", "all transaction other"),
 		}
 		for who, s := range callers {
-			for method := range reflect.TypeOf(s).Methods() {
+			for method := range reflect.TypeFor[*Session]().Methods() {
 				if slices.Contains(harmless, method.Name) || slices.Contains(testedBelow, method.Name) {
 					continue
 				}

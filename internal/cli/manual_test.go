@@ -67,20 +67,20 @@ func code(text string) string {
 }
 
 func settingsTable() string {
-	table := markdownHeader("Flag and key", "Variable", "Default", "Meaning", "Accepts")
+	rows := []string{markdownHeader("Flag and key", "Variable", "Default", "Meaning", "Accepts")}
 	defaults := config.Default()
 	for _, s := range defaults.Table() {
-		table += markdownRow(code(s.Name), code(s.Variable()), code(s.Value.String()), s.Help, s.Value.Accepts())
+		rows = append(rows, markdownRow(code(s.Name), code(s.Variable()), code(s.Value.String()), s.Help, s.Value.Accepts()))
 	}
-	return table
+	return strings.Join(rows, "")
 }
 
 func exitCodeTable() string {
-	table := markdownHeader("Code", "Meaning")
+	rows := []string{markdownHeader("Code", "Meaning")}
 	for number, exit := range exitCodes {
-		table += markdownRow(fmt.Sprint(number), exit.meaning)
+		rows = append(rows, markdownRow(fmt.Sprint(number), exit.meaning))
 	}
-	return table
+	return strings.Join(rows, "")
 }
 
 func flagTable(flags *pflag.FlagSet) string {

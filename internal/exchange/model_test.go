@@ -222,10 +222,11 @@ func TestPatternsTakeBoundedWork(t *testing.T) {
 	for i := range 50 {
 		c.bind("amq.topic", fmt.Sprint("#.", i, strings.Repeat(".#", 120)), "own")
 	}
-	var key string
+	var words strings.Builder
 	for i := range 50 {
-		key += fmt.Sprint(i, ".")
+		fmt.Fprint(&words, i, ".")
 	}
+	key := words.String()
 	equal(t, "routed", c.publish("amq.topic", key, ""), true)
 	costly := amqp.Properties{Headers: table("CC", slices.Repeat([]any{key}, 999))}
 	refusedAs(t, second(c.try(newMessage("amq.topic", "", "", costly))), ErrPrecondition, "steps")

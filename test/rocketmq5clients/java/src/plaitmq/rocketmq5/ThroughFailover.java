@@ -35,35 +35,36 @@ class ThroughFailover {
   void leasesAndOrderOutlastTheNodeThatGaveThem() throws Exception {
     String topic = Api.newTopic(6);
     String group = Api.newGroup(Map.of("fifo", true));
-    try (var producer = USUAL.producer(topic)) {
+    try (var first = USUAL.producer(topic)) {
       for (int key = 0; key < KEYS; key++) {
-        producer.send(message(topic, "before").setMessageGroup("key-" + key).build());
+        first.send(message(topic, "before").setMessageGroup("key-" + key).build());
       }
     }
 
     // The SDK picks any address that answers, so only the victim's does as the clients start.
     var clients = new Clients(VICTIM + ";" + HEIR, true);
     ask("kill " + HEIR);
-    try (var producer = persist(() -> clients.producer(topic));
-        var consumer = persist(() -> clients.simple(group, topic))) {
-      ask("start " + HEIR);
-      final var held = receive(consumer, KEYS);
-      assertEquals(Collections.nCopies(KEYS, "before"), texts(held));
-      ask("kill " + VICTIM);
+    // They are not closed. The SDK opens its telemetry stream again a second after losing it, and
+    // a close in between waits for that stream for ever.
+    final var producer = persist(() -> clients.producer(topic));
+    final var consumer = persist(() -> clients.simple(group, topic));
+    ask("start " + HEIR);
+    final var held = receive(consumer, KEYS);
+    assertEquals(Collections.nCopies(KEYS, "before"), texts(held));
+    ask("kill " + VICTIM);
 
-      for (int key = 0; key <= KEYS; key++) {
-        var next = message(topic, key < KEYS ? "after" : "free").setMessageGroup("key-" + key);
-        persist(() -> producer.send(next.build()));
-      }
-      List<MessageView> unblocked = new ArrayList<>();
-      Clients.until("a message", () -> unblocked.addAll(consumer.receive(KEYS, LONG)));
-      assertEquals(Set.of("free"), Set.copyOf(texts(unblocked)));
-
-      for (var message : held) {
-        consumer.ack(message);
-      }
-      assertEquals(Collections.nCopies(KEYS, "after"), texts(receive(consumer, KEYS)));
+    for (int key = 0; key <= KEYS; key++) {
+      var next = message(topic, key < KEYS ? "after" : "free").setMessageGroup("key-" + key);
+      persist(() -> producer.send(next.build()));
     }
+    List<MessageView> unblocked = new ArrayList<>();
+    Clients.until("a message", () -> unblocked.addAll(consumer.receive(KEYS, LONG)));
+    assertEquals(Set.of("free"), Set.copyOf(texts(unblocked)));
+
+    for (var message : held) {
+      consumer.ack(message);
+    }
+    assertEquals(Collections.nCopies(KEYS, "after"), texts(receive(consumer, KEYS)));
   }
 
   private void ask(String request) throws IOException {
