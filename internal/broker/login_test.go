@@ -88,16 +88,22 @@ func TestTokensAndCookiesEnd(t *testing.T) {
 		must(t, err)
 		byToken := ok(b.LoginWithToken(ctx, "", brief))
 		wantErr(t, "a token that is changed", errorOf(b.LoginWithToken(ctx, "", brief[:30]+"AAAA"+brief[34:])), ErrLogin)
-		var ended error
-		defer b.Session(byToken).OnLogout(func(why error) { ended = why })()
+		ended := make(chan error, 1)
+		defer b.Session(byToken).OnLogout(func(why error) { ended <- why })()
 		ofToken, _ := b.NewCookie(byToken)
 		left, _ := b.NewCookie(ann.Principal())
 		time.Sleep(59 * time.Second)
 		kept, _ := b.NewCookie(ann.Principal())
-		must(t, errors.Join(ended, errorOf(b.LoginWithCookie("", ofToken)), b.Session(ok(b.LoginWithCookie("", left))).LogOut(ctx)))
+		if len(ended) > 0 {
+			t.Fatalf("the login ended early: %v", <-ended)
+		}
+		must(t, errors.Join(errorOf(b.LoginWithCookie("", ofToken)), b.Session(ok(b.LoginWithCookie("", left))).LogOut(ctx)))
 		time.Sleep(time.Second + accessTick)
 		synctest.Wait()
-		wantDenied(t, "the login of an expired token", ended)
+		if len(ended) == 0 {
+			t.Fatal("the login outlasted its token")
+		}
+		wantDenied(t, "the login of an expired token", <-ended)
 		wantErr(t, "an expired token", errorOf(b.LoginWithToken(ctx, "", brief)), ErrLogin)
 		for what, cookie := range map[string]string{"of an expired token": ofToken, "after a logout": left, "that is changed": kept[:len(kept)-4] + "AAAA", "that is cut": kept[:9]} {
 			wantErr(t, "a cookie "+what, errorOf(b.LoginWithCookie("", cookie)), ErrLogin)
