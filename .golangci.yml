@@ -398,6 +398,11 @@ linters:
             - github.com/plaitmq/plaitmq/internal/config
           deny: *module
   exclusions:
+    rules:
+      # A test's few pieces of text read best joined with +=.
+      - path: _test\.go
+        linters: [modernize]
+        text: stringsbuilder
     presets:
       - std-error-handling
 formatters:
