@@ -146,7 +146,12 @@ func TestCommitsKeepTheirOrderAndRepeatsCostNoWrite(t *testing.T) {
 		expect(0)
 
 		time.Sleep(time.Second)
-		h.fs.OnStep(func(step disktest.Step) error { t.Errorf("wrote %+v", step); return nil })
+		h.fs.OnStep(func(step disktest.Step) error {
+			if !strings.Contains(step.Path, "/history/") { // the journal writes the earlier commits in its own time
+				t.Errorf("wrote %+v", step)
+			}
+			return nil
+		})
 		must(t, h.CommitSoon(group, q, 0, EitherWay))
 		time.Sleep(time.Second)
 		synctest.Wait()
